@@ -1,0 +1,1 @@
+"""Turns a stack file into a checked plan. Pure: no network and no subprocess."""

@@ -1,0 +1,93 @@
+"""The settings with their defaults worked out: which hardware, how many nodes, which market."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+from kimi_planner import catalog
+from kimi_planner.catalog import Checkpoint, Gpu, Layout, Machine, Market, Runtime
+from kimi_planner.settings import Settings
+
+DEFAULT_TTL = timedelta(hours=8)
+MAX_NODES = 512
+
+
+@dataclass(frozen=True)
+class Cluster:
+    settings: Settings
+    gpu: Gpu
+
+    @property
+    def gpus(self) -> int:
+        smallest = self.gpu.layouts[0].gpus if self.gpu.layouts else self.gpu.per_node
+        return self.settings.gpus or smallest
+
+    @property
+    def layout(self) -> Layout | None:
+        return next((layout for layout in self.gpu.layouts if layout.gpus == self.gpus), None)
+
+    @property
+    def label(self) -> str:
+        return f"{self.gpus}×{self.gpu.name}"
+
+    @property
+    def nodes_per_replica(self) -> int:
+        return -(-self.gpus // self.gpu.per_node)
+
+    @property
+    def replicas(self) -> int:
+        return self.settings.replicas or len(self.settings.hosts) // self.nodes_per_replica or 1
+
+    @property
+    def node_count(self) -> int:
+        return self.replicas * self.nodes_per_replica
+
+    @property
+    def positions(self) -> list[tuple[int, int]]:
+        """The (replica, rank) of every node, in order."""
+        return [divmod(index, self.nodes_per_replica) for index in range(self.node_count)]
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return catalog.checkpoints()[self.settings.serve.checkpoint]
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        runtimes = catalog.runtimes()
+        able = (name for name, runtime in runtimes.items() if self.gpu.key in runtime.recipes)
+        return runtimes[self.settings.serve.runtime or next(able, "launch")]
+
+    @cached_property
+    def machine(self) -> Machine | None:
+        """A type that the stack names and we do not know keeps the layout, but has no price."""
+        known = catalog.machines(self.settings.provider, self.gpu.key)
+        wanted = self.settings.machine.type
+        if not known or not wanted:
+            return known[0] if known else None
+        unknown = {"type": wanted, "usd": dict.fromkeys(known[0].usd), "nccl": {}}
+        return next((m for m in known if m.type == wanted), known[0].model_copy(update=unknown))
+
+    @property
+    def market(self) -> Market:
+        usual: Market = next(iter(self.machine.usd)) if self.machine else "on-demand"
+        return self.settings.capacity.type or usual
+
+    @property
+    def efa_cards(self) -> list[tuple[int, int]]:
+        chosen = self.settings.network.efa_cards
+        if chosen is not None:
+            return [(card.card, card.device) for card in chosen]
+        return self.machine.efa if self.machine else []
+
+    @property
+    def ranks_use_efa(self) -> bool:
+        """Inside an NVLink rack, ranks talk over NVLink whatever cards the nodes have."""
+        return bool(self.efa_cards) and self.nodes_per_replica > 1 and self.gpu.link != "nvl"
+
+    @property
+    def ttl(self) -> timedelta | None:
+        """How long after creation we end the nodes. A Capacity Block ends them by itself."""
+        ttl = self.settings.ttl
+        if ttl is None and self.machine and self.market != "capacity-block":
+            return DEFAULT_TTL
+        return ttl if isinstance(ttl, timedelta) else None

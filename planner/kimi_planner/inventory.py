@@ -1,0 +1,118 @@
+"""What exists, as Pulumi hands it to bootstrap. Stored in stack outputs: fields are only added."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from kimi_planner.cluster import Cluster
+from kimi_planner.findings import Failed
+from kimi_planner.settings import Mirrors, Settings
+
+VERSION = 1
+# The names of the stack outputs. Each secret is an output of its own.
+INVENTORY_OUTPUT = "inventory"
+STORAGE_OUTPUT = "storage"
+SSH_KEY_OUTPUT = "ssh_private_key"
+STORAGE_URL_OUTPUT = "storage_url"
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="ignore")
+
+
+class Node(Stored):
+    id: str
+    replica: int
+    rank: int
+    # For traffic between ranks. None: bootstrap finds it on the host.
+    address: str | None = None
+    # `ssh-config`: `host` is read as `ssh` would read it, and checked against known_hosts.
+    transport: Literal["direct", "ssm", "ssh-config"] = "direct"
+    host: str
+    user: str | None = None
+    jump_host: str | None = None
+    proxy_command: list[str] | None = None
+    host_keys: list[str] = []
+
+    @property
+    def name(self) -> str:
+        return self.host if self.transport == "ssh-config" else node_name(self.replica, self.rank)
+
+
+class SharedStorage(Stored):
+    # `url`: an OCI bucket behind the secret URL in the `storage_url` output.
+    kind: Literal["s3", "url", "path", "lustre"]
+    bucket: str | None = None
+    region: str | None = None
+    endpoint: str | None = None
+    path: str | None = None
+    lustre_source: str | None = None
+
+
+class Inventory(Stored):
+    version: int = VERSION
+    provider: str
+    gpu: str
+    region: str | None = None
+    nodes: list[Node]
+    storage: SharedStorage | None = None
+    # What the provider offers. The stack's own `mirrors` come first.
+    mirrors: dict[str, str] = {}
+    # Why there are no nodes yet.
+    waiting: str | None = None
+
+    @property
+    def ours(self) -> bool:
+        """We made these nodes, so a reboot or a new driver needs nobody's consent."""
+        return self.provider != "ssh"
+
+    def mirrors_with(self, chosen: Mirrors) -> Mirrors:
+        offered = {name: url for name, url in self.mirrors.items() if name in Mirrors.model_fields}
+        return Mirrors(**offered | chosen.model_dump(exclude_none=True))
+
+
+def node_name(replica: int, rank: int) -> str:
+    return f"node-{replica}-{rank}"
+
+
+def read_inventory(stored: dict[str, Any]) -> Inventory:
+    if stored.get("version", VERSION) > VERSION:
+        raise Failed("The inventory was written by a newer kimi-cluster. Upgrade this one.")
+    try:
+        return Inventory.model_validate(stored)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise Failed(f"The inventory is incomplete at {place}. Run `pulumi up` again.") from None
+
+
+def named_storage(settings: Settings) -> SharedStorage | None:
+    """Shared storage that the stack file describes in full, with nothing to create."""
+    storage = settings.storage
+    if storage.shared_path:
+        return SharedStorage(kind="path", path=storage.shared_path)
+    if storage.bucket:
+        region = storage.region or settings.region or "us-east-1"
+        return SharedStorage(
+            kind="s3", bucket=storage.bucket, region=region, endpoint=storage.endpoint
+        )
+    return None
+
+
+def ssh_inventory(cluster: Cluster) -> Inventory:
+    settings = cluster.settings
+    nodes = [
+        Node(
+            id=host.host,
+            replica=replica,
+            rank=rank,
+            address=host.address,
+            transport="ssh-config",
+            host=host.host,
+            user=settings.ssh.user,
+            jump_host=settings.ssh.jump_host,
+        )
+        for host, (replica, rank) in zip(settings.hosts, cluster.positions, strict=True)
+    ]
+    return Inventory(
+        provider="ssh", gpu=cluster.gpu.key, nodes=nodes, storage=named_storage(settings)
+    )

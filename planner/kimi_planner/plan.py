@@ -1,0 +1,103 @@
+"""A checked plan: settings that passed every rule, and what follows from them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from kimi_planner import catalog, rules
+from kimi_planner.cluster import Cluster
+from kimi_planner.config import NAMESPACE, Config, read_engine_config
+from kimi_planner.cost import cost_of
+from kimi_planner.findings import Finding, Refused, has_errors, refuse
+from kimi_planner.recipe import Link, Model, Rank, Recipe, checkpoint_model
+from kimi_planner.settings import Settings
+
+_LEVELS = ("error", "warning", "info")
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    findings: list[Finding]
+    _recipe: Recipe | None  # None for a weights stack without a GPU
+
+    @property
+    def recipe(self) -> Recipe:
+        if self._recipe is None or self.settings.kind != "cluster":
+            fix = "name a cluster's stack; this one is for `pulumi up` and `stage`"
+            raise refuse("not-a-cluster", "kind", "a weights stack has no nodes", fix)
+        return self._recipe
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.recipe.cluster
+
+    @property
+    def models(self) -> list[Model]:
+        return self._recipe.models if self._recipe else [checkpoint_model(self.settings.serve)]
+
+    @property
+    def ranks(self) -> list[Rank]:
+        if self.settings.kind != "cluster":
+            return []
+        return [self.recipe.rank(*position, Link()) for position in self.cluster.positions]
+
+    def require_real_values(self) -> None:
+        """`plan` works with placeholders; anything that acts on the world does not."""
+        unfilled = [f for f in self.findings if f.rule == rules.PLACEHOLDER_RULE]
+        if unfilled:
+            raise Refused(replace(finding, level="error") for finding in unfilled)
+
+    def as_json(self) -> dict[str, Any]:
+        is_cluster = self.settings.kind == "cluster"
+        return {
+            "findings": [finding.as_json() for finding in self.findings],
+            "nodes": [asdict(rank) for rank in self.ranks],
+            "models": [asdict(model) for model in self.models],
+            "cost": asdict(cost_of(self.cluster)) if is_cluster else {"usd_per_hour": 0.0},
+        }
+
+
+def make_plan(config: Config) -> Plan:
+    """Raises `Refused`, with all findings at once, unless the stack can work."""
+    settings, findings, recipe = config.settings, list(config.findings), None
+    if settings:
+        judged, recipe = _judge(settings)
+        # A refused value has been left out, so what the rules say about its absence is noise.
+        refused = [finding.path for finding in findings if finding.level == "error"]
+        findings += [f for f in judged if not any(_overlap(f.path, path) for path in refused)]
+    findings = [config.locate(finding) for finding in findings]
+    findings.sort(key=lambda finding: (_LEVELS.index(finding.level), finding.line or 0))
+    if settings is None or has_errors(findings):
+        raise Refused(findings)
+    return Plan(settings, findings, recipe)
+
+
+def plan_for(**settings: Any) -> Plan:
+    """A plan from Python values, named as in a stack file: `plan_for(provider="aws", …)`."""
+    return make_plan(read_engine_config(_as_config(settings), frozenset(), NAMESPACE))
+
+
+def _as_config(settings: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        key: value if isinstance(value, str) else json.dumps(value)
+        for key, value in settings.items()
+        if value is not None
+    }
+
+
+def _judge(settings: Settings) -> tuple[list[Finding], Recipe | None]:
+    subjects: list[Settings | Cluster | Recipe] = [settings]
+    recipe = None
+    if settings.gpu:
+        cluster = Cluster(settings, catalog.gpus()[settings.gpu])
+        subjects += [cluster] if settings.kind == "cluster" else []
+        if cluster.layout and settings.gpu in cluster.runtime.recipes:
+            recipe = Recipe(cluster, cluster.layout)
+            subjects.append(recipe)
+    return rules.judge(subjects, settings.allow), recipe
+
+
+def _overlap(one: str, other: str) -> bool:
+    return other != "" and (one == other or other.startswith((f"{one}.", f"{one}[")))

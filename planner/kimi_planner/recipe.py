@@ -1,0 +1,140 @@
+"""Composes the image, environment and command of a cluster's ranks."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from kimi_planner import catalog
+from kimi_planner.arguments import Argument, Command, Release, release
+from kimi_planner.catalog import Block, Layout
+from kimi_planner.cluster import Cluster
+from kimi_planner.settings import REPOSITORY, Serve
+
+CHECKPOINT_PATH = "/models/checkpoint"
+DRAFT_PATH = "/models/draft"
+CACHE_PATH = "/cache"
+ENGINE_PORT = 8000
+DEFAULT_CONTEXT = 131_072
+
+
+@dataclass(frozen=True)
+class Model:
+    repository: str
+    revision: str
+    path: str  # inside the container
+
+
+@dataclass(frozen=True)
+class Link:
+    """How a rank reaches the others. The defaults stand in a plan made before nodes exist."""
+
+    master_address: str = "<rank-0-address>"
+    address: str = "<own-address>"
+    interface: str = "<interface>"
+
+
+@dataclass(frozen=True)
+class Rank:
+    replica: int
+    rank: int
+    image: str
+    env: dict[str, str]
+    argv: list[str]  # what follows `vllm serve`
+
+
+def checkpoint_model(serve: Serve) -> Model:
+    from_table = catalog.checkpoints()[serve.checkpoint]
+    repository = serve.repository or from_table.repository
+    usual = from_table.revision if repository == from_table.repository else "main"
+    return Model(repository, serve.revision or usual, CHECKPOINT_PATH)
+
+
+class Recipe:
+    """What every rank of a cluster has in common."""
+
+    def __init__(self, cluster: Cluster, layout: Layout) -> None:
+        self.cluster, self.layout = cluster, layout
+        self.serve = cluster.settings.serve
+        self.block: Block = cluster.runtime.recipe(cluster.gpu.key)
+        self.release: Release = release(cluster.runtime.vllm)
+        self.context = self.serve.context or self.block.verified_context or DEFAULT_CONTEXT
+        self.own_arguments = [
+            self.release.argument(flag, *([] if value is None else [value]))
+            for flag, value in self._own_flags().items()
+        ]
+        self.extra: list[Argument] = self.release.parse(self.serve.extra_args)
+        self.command = Command()
+        for argument in (*self.own_arguments, *self.extra):
+            self.command.add(argument)
+        self.models = [checkpoint_model(self.serve), *self._stage_draft()]
+
+    @property
+    def served_name(self) -> str:
+        return self.command.value("--served-model-name") or self.serve.name
+
+    def image(self, registry: str | None = None) -> str:
+        if self.serve.image:
+            return self.serve.image
+        gpu, runtime = self.cluster.gpu, self.cluster.runtime
+        image = runtime.images[gpu.vendor][gpu.arch]
+        if self.cluster.ranks_use_efa and runtime.efa_image:
+            image = runtime.efa_image
+        registry = self.cluster.settings.mirrors.registry or registry
+        return f"{registry}/{image}" if registry else image
+
+    def rank(self, replica: int, rank: int, link: Link) -> Rank:
+        argv = [CHECKPOINT_PATH, *self.command.words()]
+        nodes = self.cluster.nodes_per_replica
+        if nodes > 1:
+            argv += ["--nnodes", str(nodes), "--node-rank", str(rank)]
+            argv += ["--master-addr", link.master_address, *(["--headless"] if rank else [])]
+        return Rank(replica, rank, self.image(), self.env(link), argv)
+
+    def env(self, link: Link) -> dict[str, str]:
+        env = self.block.env | {
+            "VLLM_ENGINE_READY_TIMEOUT_S": str(int(self.serve.ready.timeout.total_seconds())),
+            "VLLM_CACHE_ROOT": f"{CACHE_PATH}/vllm",
+            "TRITON_CACHE_DIR": f"{CACHE_PATH}/triton",
+        }
+        if self.cluster.gpu.vendor == "amd":
+            env["AITER_JIT_DIR"] = f"{CACHE_PATH}/aiter"
+        else:
+            env["FLASHINFER_WORKSPACE_BASE"] = CACHE_PATH
+        if self.layout.pipeline > 1:
+            env["VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"] = "1800"
+        if self.cluster.nodes_per_replica > 1:
+            env["VLLM_HOST_IP"] = link.address
+            env["GLOO_SOCKET_IFNAME"] = env["NCCL_SOCKET_IFNAME"] = link.interface
+            env |= self.cluster.machine.nccl if self.cluster.machine else {}
+        return env | self.serve.env
+
+    def _own_flags(self) -> dict[str, str | None]:
+        block, serve = self.block, self.serve
+        args: dict[str, str | None] = {
+            "--host": "127.0.0.1",
+            "--port": str(ENGINE_PORT),
+            "--served-model-name": serve.name,
+            "--tensor-parallel-size": str(self.layout.tensor),
+        }
+        if self.layout.pipeline > 1:
+            args["--pipeline-parallel-size"] = str(self.layout.pipeline)
+        args |= block.args | {"--max-model-len": str(self.context)}
+        if (serve.kv_cache or block.kv_cache) == "fp8":
+            args |= {"--kv-cache-dtype": "fp8"} | block.fp8_args
+        caching = block.prefix_caching if serve.prefix_caching is None else serve.prefix_caching
+        if caching:
+            args |= {"--enable-prefix-caching": None} | block.prefix_args
+        elif caching is False:  # it is on by default from vLLM 0.28
+            args["--no-enable-prefix-caching"] = None
+        if serve.dspark:
+            args["--speculative-config"] = json.dumps(block.dspark, separators=(",", ":"))
+        return args
+
+    def _stage_draft(self) -> list[Model]:
+        """A draft model from the Hub, the recipe's or the user's, is staged like the checkpoint."""
+        speculation = self.command.json("--speculative-config")
+        repository = speculation.get("model")
+        if not isinstance(repository, str) or not re.fullmatch(REPOSITORY, repository, re.ASCII):
+            return []
+        self.command.add(self.release.argument("--speculative-config.model", DRAFT_PATH))
+        return [Model(repository, str(speculation.get("revision") or "main"), DRAFT_PATH)]

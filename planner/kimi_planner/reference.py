@@ -1,0 +1,103 @@
+"""Generates the settings reference, the rules reference and the editors' JSON Schema."""
+
+import json
+import types
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from kimi_planner import catalog, values
+from kimi_planner.config import NAMESPACE, section_of
+from kimi_planner.rules import RULES
+from kimi_planner.settings import SECRET_KEYS, Host, Section, Settings
+
+Schema = dict[str, Any]
+_SCALAR = {"type": ["string", "number", "boolean"]}
+
+
+def settings_table() -> str:
+    rows = "".join(f"| {' | '.join(row)} |\n" for row in _rows(Settings, ""))
+    return f"| Setting | Default | Meaning |\n|---|---|---|\n{rows}"
+
+
+def rules_table() -> str:
+    effect = {"fixed": "refuses", "judgement": "refuses unless allowed", "warning": "warns"}
+    rows = ""
+    for rule in sorted(RULES.values(), key=lambda rule: rule.name):
+        source = rule.source or ""
+        source = f"[link]({source})" if source.startswith("https://") else source
+        rows += f"| `{rule.name}` | {effect.get(rule.kind, 'informs')} | {rule.summary} | {source} |\n"
+    return f"| Rule | Effect | Checks that | Source |\n|---|---|---|---|\n{rows}"
+
+
+def json_schema() -> str:
+    """Describes the usual spellings. The reader is more lenient, and has the last word."""
+    settings = _object(Settings)["properties"]
+    secret = {"type": "object", "required": ["secure"], "description": "A Pulumi secret."}
+    settings |= dict.fromkeys(SECRET_KEYS, secret)
+    settings["gpu"]["examples"] = list(catalog.gpus())
+    links = {name: {"$ref": f"#/definitions/{name}"} for name in settings}
+    config = {
+        "type": "object",
+        "properties": links | {f"{NAMESPACE}:{name}": link for name, link in links.items()},
+        "patternProperties": {f"^(?!{NAMESPACE}:)[^:]+:": {}},
+        "additionalProperties": False,
+    }
+    schema = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A kimi-cluster stack file",
+        "type": "object",
+        "required": ["config"],
+        "properties": {"config": config},
+        "definitions": settings,
+    }
+    return json.dumps(schema, indent=1) + "\n"
+
+
+def _rows(model: type[Section], prefix: str) -> Iterator[tuple[str, str, str]]:
+    for name, info in model.model_fields.items():
+        if info.description:
+            choices = _schema(info.annotation).get("enum", [])
+            listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
+            yield f"`{prefix}{name}`", _default(info), info.description + listed
+        if inner := section_of(info.annotation):
+            yield from _rows(inner, f"{prefix}{name}{'[]' if info.description else ''}.")
+
+
+def _default(info: FieldInfo) -> str:
+    if info.is_required():
+        return "required"
+    if isinstance(info.default, timedelta):
+        return f"`{values.spoken(info.default)}`"
+    return "" if info.default in (None, [], {}) else f"`{values.text(info.default)}`"
+
+
+def _object(model: type[Section]) -> Schema:
+    properties = {
+        name: _schema(info.annotation) | ({"description": info.description} if info.description else {})
+        for name, info in model.model_fields.items()
+    }
+    kind = ["object", "string"] if model is Host else "object"
+    return {"type": kind, "properties": properties, "additionalProperties": False}
+
+
+def _schema(annotation: Any) -> Schema:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Annotated, Union, types.UnionType):
+        return _schema(arguments[0])
+    if origin is Literal:
+        return {"enum": list(arguments)}
+    if origin is list:
+        return {"type": ["array", "string"], "items": _schema(arguments[0])}
+    if origin is dict:
+        return {"type": "object", "additionalProperties": _SCALAR}
+    if inner := section_of(annotation):
+        return _object(inner)
+    simple: dict[object, Schema] = {
+        bool: {"type": ["boolean", "string"]},
+        int: {"type": ["integer", "string"]},
+        timedelta: {"type": "string"},
+    }
+    return dict(simple.get(annotation, _SCALAR))

@@ -1,0 +1,16 @@
+"""Named rules, each a small function from settings, a cluster or a recipe to problems."""
+
+from kimi_planner.rules import arguments, hardware, providers, serving, storage
+from kimi_planner.rules.providers import PLACEHOLDER_RULE
+from kimi_planner.rules.registry import RULES, judge
+
+__all__ = [
+    "PLACEHOLDER_RULE",
+    "RULES",
+    "arguments",
+    "hardware",
+    "judge",
+    "providers",
+    "serving",
+    "storage",
+]

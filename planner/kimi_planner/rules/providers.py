@@ -1,0 +1,246 @@
+"""What each provider rents, and the settings that it needs or cannot honour."""
+
+import ipaddress
+import re
+from collections import Counter
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import reduce
+
+from kimi_planner import catalog
+from kimi_planner.cluster import Cluster
+from kimi_planner.config import KeyPath, dotted
+from kimi_planner.cost import nodes_billed
+from kimi_planner.findings import shown
+from kimi_planner.rules.registry import Problem, Problems, rule
+from kimi_planner.settings import Settings
+from kimi_planner.values import PLACEHOLDER
+
+PLACEHOLDER_RULE = "placeholder"
+_EC2_GUIDE = "https://docs.aws.amazon.com/AWSEC2/latest/UserGuide"
+_RESERVED_MARKETS = ("reservation", "capacity-block")
+# A lab stack may hold a cloud's settings, so that changing `provider` is enough to rehearse it.
+_PROVIDERS_OF = {
+    "hosts": ("ssh",),
+    "capacity.id": ("aws", "lab"),
+    "capacity.type": ("aws", "oci", "lab"),
+    "capacity.zone": ("aws", "oci", "lab"),
+    "machine": ("aws", "oci", "lab"),
+    "network": ("aws", "oci", "lab"),
+    "network.efa_cards": ("aws", "lab"),
+    "oracle": ("oci", "lab"),
+    "ssh.allow_cidrs": ("aws", "oci", "lab"),
+    "storage.fsx": ("aws",),
+    "storage.stack": ("aws", "oci"),
+}
+
+
+def _is_set(settings: Settings, path: str) -> bool:
+    *parents, name = path.split(".")
+    return name in reduce(getattr, parents, settings).model_fields_set
+
+
+def _texts(value: object, path: KeyPath) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield dotted(path), value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(item, (*path, key))
+
+
+def _needed(settings: Settings) -> Iterator[str]:
+    if settings.provider == "oci":
+        yield "oracle.compartment"
+    if settings.kind != "cluster" or not settings.gpu:
+        return
+    cluster = Cluster(settings, catalog.gpus()[settings.gpu])
+    if settings.provider == "ssh":
+        yield "hosts"
+    if settings.provider == "aws" and cluster.market in _RESERVED_MARKETS:
+        yield "capacity.id"
+    if settings.provider == "oci":
+        yield from ("capacity.zone", "machine.image")
+        yield from ["oracle.memory_fabric"] if cluster.gpu.link == "nvl" else []
+        reachable = settings.ssh.jump_host or settings.network.subnet
+        yield from [] if reachable else ["ssh.allow_cidrs"]
+
+
+@rule(Settings, "warning")
+def placeholder(settings: Settings) -> Problems:
+    """A value that only you can know is missing. `plan` goes on; `up` and `bootstrap` refuse."""
+    fix = "fill it in before you create anything"
+    for path, text in _texts(settings.model_dump(exclude_unset=True), ()):
+        if PLACEHOLDER in text:
+            yield Problem(path, "is a placeholder", fix)
+    for path in _needed(settings):
+        if not reduce(getattr, path.split("."), settings):
+            yield Problem(path, "is not set", fix)
+
+
+@rule(Settings, "fixed")
+def region_required(settings: Settings) -> Problems:
+    """A cloud stack names its region."""
+    if settings.provider in catalog.clouds() and not settings.region:
+        yield Problem("region", "is missing", f"add `{settings.provider}:region` under `config:`")
+
+
+@rule(Settings, "fixed")
+def unused_setting(settings: Settings) -> Problems:
+    """No setting is ignored because it belongs to another provider."""
+    for path, providers in _PROVIDERS_OF.items():
+        if _is_set(settings, path) and settings.provider not in providers:
+            yield Problem(path, f"means nothing with `provider: {settings.provider}`", "remove it")
+
+
+@rule(Cluster, "fixed")
+def provider_lacks_gpu(cluster: Cluster) -> Problems:
+    """The provider rents the GPU for K3."""
+    provider, gpu = cluster.settings.provider, cluster.gpu
+    if provider in catalog.clouds() and gpu.layouts and not cluster.machine:
+        others = [name for name in catalog.clouds() if catalog.machines(name, gpu.key)]
+        problem = f"{provider} has no {gpu.name} machine that we can provision"
+        yield Problem("provider", problem, f"use {' or '.join([*others, 'ssh'])}")
+
+
+@rule(Cluster, "fixed", f"{_EC2_GUIDE}/ec2-capacity-blocks.html")
+def market(cluster: Cluster) -> Problems:
+    """The machine is sold in the chosen market, and a reservation id comes with its type."""
+    machine = cluster.machine
+    if machine and cluster.market not in machine.usd:
+        problem = f"{machine.type} cannot be launched as {cluster.market}"
+        yield Problem("capacity.type", problem, f"use {' or '.join(machine.usd)}")
+    elif machine and cluster.settings.capacity.id and cluster.market not in _RESERVED_MARKETS:
+        problem = f"names a reservation, but the market is {cluster.market}"
+        yield Problem("capacity.id", problem, "set `capacity.type: reservation` or `capacity-block`")
+
+
+@rule(Cluster, "fixed")
+def machine_type(cluster: Cluster) -> Problems:
+    """A named machine type has the stack's GPU."""
+    cloud = catalog.clouds().get(cluster.settings.provider)
+    for machine in cloud.machines if cloud else ():
+        if machine.type == cluster.settings.machine.type and machine.gpu != cluster.gpu.key:
+            problem = f"{machine.type} has {machine.gpu} GPUs, not {cluster.gpu.key}"
+            yield Problem("machine.type", problem, "remove it, or change `gpu`")
+
+
+@rule(Settings, "fixed")
+def machine_image(settings: Settings) -> Problems:
+    """The machine image is named as its cloud names it."""
+    pattern, example = {
+        "aws": (r"ami-[0-9a-f]+", "ami-0123456789abcdef0"),
+        "oci": (r"ocid1\.image\.\S+|https://\S+", "ocid1.image.… or an https:// import URL"),
+    }.get(settings.provider, (".*", ""))
+    image = settings.machine.image
+    if image and PLACEHOLDER not in image and not re.fullmatch(pattern, image):
+        yield Problem("machine.image", "is not an image of this cloud", f"write it like {example}")
+
+
+@rule(Settings, "fixed")
+def zone_in_region(settings: Settings) -> Problems:
+    """An AWS zone lies in the stack's region."""
+    zone, region = settings.capacity.zone, settings.region
+    is_named = settings.provider == "aws" and zone and region and PLACEHOLDER not in zone
+    if is_named and not str(zone).startswith(str(region)):
+        fix = f"write a zone's name, such as {region}a"
+        yield Problem("capacity.zone", f"{shown(zone)} is not in {region}", fix)
+
+
+@rule(Cluster, "fixed", "https://docs.aws.amazon.com/eks/latest/userguide/ml-eks-nvidia-ultraserver.html")
+def rack_size(cluster: Cluster) -> Problems:
+    """A cloud stack of GB200 or GB300 fits one NVLink rack."""
+    if cluster.machine and cluster.gpu.link == "nvl" and cluster.node_count > 18:
+        problem = f"makes {cluster.node_count} nodes, and an NVLink rack has 18"
+        yield Problem("replicas", problem, "use one stack for each rack")
+
+
+@rule(Cluster, "warning", f"{_EC2_GUIDE}/ec2-capacity-blocks.html")
+def ultraserver(cluster: Cluster) -> Problems:
+    """An UltraServer is paid for whole: 9 or 18 nodes."""
+    paid, used = nodes_billed(cluster), cluster.node_count
+    if paid > used:
+        most = paid // cluster.nodes_per_replica
+        fix = f"`replicas: {most}` would cost the same" if most > cluster.replicas else ""
+        problem = f"you pay for an UltraServer of at least {paid} nodes, and this stack uses {used}"
+        yield Problem("replicas", problem, fix)
+
+
+@rule(Cluster, "warning")
+def unconfirmed_machine(cluster: Cluster) -> Problems:
+    """Our data on the machine type is a best reading."""
+    machine = cluster.machine
+    if machine and machine.unconfirmed and cluster.settings.network.efa_cards is None:
+        fix = "`capacity` compares it with your account, and `network.efa_cards` overrides it"
+        yield Problem("gpu", f"{machine.type} is unconfirmed: {machine.unconfirmed}", fix)
+
+
+@rule(Cluster, "fixed", "https://github.com/aws/aws-parallelcluster/issues/7143")
+def efa_layout(cluster: Cluster) -> Problems:
+    """EFA interfaces take distinct places, never the primary one, and never B300's card 0."""
+    cards, path = cluster.efa_cards, "network.efa_cards"
+    if len(set(cards)) < len(cards):
+        yield Problem(path, "names a place twice", "keep one")
+    if (0, 0) in cards:
+        yield Problem(path, "card 0, device 0 is the primary interface", "remove it")
+    elif cluster.gpu.key == "b300" and any(card == 0 for card, _ in cards):
+        yield Problem(path, "card 0 of a B300 node takes no EFA", "use cards 1 to 16")
+
+
+@rule(Settings, "fixed")
+def network_size(settings: Settings) -> Problems:
+    """A new network is between a /16 and a /21."""
+    cidr = settings.network.cidr
+    if cidr == PLACEHOLDER or not 16 <= ipaddress.IPv4Network(cidr).prefixlen <= 21:
+        yield Problem("network.cidr", "must be between a /16 and a /21", "write 10.73.0.0/16")
+
+
+@rule(Settings, "fixed")
+def jump_host_network(settings: Settings) -> Problems:
+    """A jump host can reach the nodes: they are in your own subnet, or open to its address."""
+    alone = not settings.network.subnet and not settings.ssh.allow_cidrs
+    if settings.provider in catalog.clouds() and settings.ssh.jump_host and alone:
+        fix = "set `network.subnet` to a subnet in its network, or `ssh.allow_cidrs` to its address"
+        yield Problem("ssh.jump_host", "has no route into a new private network", fix)
+
+
+@rule(Settings, "judgement")
+def open_ssh(settings: Settings) -> Problems:
+    """SSH is not open to the whole internet."""
+    if "0.0.0.0/0" in settings.ssh.allow_cidrs:
+        yield Problem("ssh.allow_cidrs", "opens SSH to everyone", "name your own network")
+
+
+@rule(Cluster, "fixed")
+def host_count(cluster: Cluster) -> Problems:
+    """SSH hosts are distinct, and make whole replicas."""
+    hosts = cluster.settings.hosts
+    if hosts and cluster.layout and len(hosts) != cluster.node_count:
+        problem = (
+            f"lists {len(hosts)}, and {cluster.replicas} × {cluster.label} takes "
+            f"{cluster.node_count} with {cluster.gpu.per_node} GPUs each"
+        )
+        yield Problem("hosts", problem, f"give {cluster.nodes_per_replica} for each replica")
+    for name, count in Counter(host.host for host in hosts).items():
+        if count > 1:
+            yield Problem("hosts", f"{shown(name)} is listed {count} times", "keep one")
+
+
+@rule(Settings, "fixed")
+def ttl(settings: Settings) -> Problems:
+    """A `ttl` is long enough to start in, and is set only where nodes can be ended."""
+    if not isinstance(settings.ttl, timedelta):
+        return
+    if settings.provider == "ssh":
+        problem = "cannot be kept: only the hosts' provider can end their bill"
+        yield Problem("ttl", problem, "remove it")
+    elif settings.ttl < timedelta(minutes=10):
+        yield Problem("ttl", "would end the nodes before they have booted", "write 10m or more")
+
+
+@rule(Cluster, "warning")
+def no_deadline(cluster: Cluster) -> Problems:
+    """Nothing ends the nodes but `down`."""
+    settings = cluster.settings
+    if settings.provider == "oci" and settings.ttl != "never":
+        problem = "is not enforced on OCI, so the nodes bill until `down`"
+        yield Problem("ttl", problem, "write `ttl: never` to acknowledge that")

@@ -1,0 +1,89 @@
+"""Registers rules, runs them, and applies `allow`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from kimi_planner.findings import Finding, Level, did_you_mean, shown
+
+# A `fixed` rule is arithmetic, or something that the receiving program refuses itself.
+Kind = Literal["fixed", "judgement", "warning", "info"]
+Subject = TypeVar("Subject")
+VLLM_ISSUES = "https://github.com/vllm-project/vllm/issues"
+GUIDE = "the launch guide"
+UPSTREAM = "https://github.com/vllm-project/recipes/blob/main/models/moonshotai/Kimi-K3.yaml"
+_LEVELS: dict[Kind, Level] = {
+    "fixed": "error",
+    "judgement": "error",
+    "warning": "warning",
+    "info": "info",
+}
+
+
+class Problem(NamedTuple):
+    path: str
+    problem: str
+    fix: str = ""
+
+
+Problems = Iterator[Problem]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    kind: Kind
+    source: str | None
+    subject: type
+    check: Callable[[Any], Problems]
+
+    @property
+    def summary(self) -> str:
+        return self.check.__doc__ or ""
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(
+    subject: type[Subject], kind: Kind, source: str | None = None
+) -> Callable[[Callable[[Subject], Problems]], Callable[[Subject], Problems]]:
+    """The function's name is the rule's, which users write in `allow`: never rename one."""
+
+    def register(check: Callable[[Subject], Problems]) -> Callable[[Subject], Problems]:
+        name = check.__name__.replace("_", "-")
+        RULES[name] = Rule(name, kind, source, subject, check)
+        return check
+
+    return register
+
+
+def judge(subjects: Sequence[object], allow: list[str]) -> list[Finding]:
+    allowed = [name.lower().replace("_", "-") for name in allow]
+    findings = [
+        Finding(
+            "unknown-rule",
+            "error",
+            f"allow[{index}]",
+            f"{shown(name)} is not a rule",
+            did_you_mean(name, RULES, "use the name in brackets after a finding"),
+        )
+        for index, name in enumerate(allowed)
+        if name not in RULES
+    ]
+    for each in RULES.values():
+        for subject in subjects:
+            if isinstance(subject, each.subject):
+                findings += [_finding(each, p, each.name in allowed) for p in each.check(subject)]
+    return findings
+
+
+def _finding(each: Rule, found: Problem, allowed: bool) -> Finding:
+    level, fix = _LEVELS[each.kind], found.fix
+    if allowed and each.kind == "fixed":
+        fix += " (`allow` cannot lift this rule)"
+    elif allowed:
+        level, fix = "warning" if each.kind == "judgement" else "info", "allowed by name"
+    elif each.kind == "judgement":
+        fix += f", or accept this with `allow: [{each.name}]`"
+    return Finding(each.name, level, found.path, found.problem, fix, each.source)

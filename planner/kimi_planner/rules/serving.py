@@ -1,0 +1,228 @@
+"""Combinations of options that are known to fail. They judge the command as it will run."""
+
+import re
+
+from kimi_planner.findings import shown
+from kimi_planner.recipe import DEFAULT_CONTEXT, Link, Recipe
+from kimi_planner.rules.registry import GUIDE, UPSTREAM, VLLM_ISSUES, Problem, Problems, rule
+
+MAX_CONTEXT = 1_048_576
+_FP8_PREFILL = ("FLASHINFER", "TRTLLM_RAGGED", "TOKENSPEED_MLA")
+_NVLINK = ("NCCL_MNNVL_ENABLE", "NCCL_CUMEM_ENABLE", "NCCL_NVLS_ENABLE")
+_EXTRA = "serve.extra_args"
+
+
+def _path(recipe: Recipe, flag: str, setting: str) -> str:
+    """Whichever of `extra_args` and the setting put the flag there."""
+    return _EXTRA if any(argument.name == flag for argument in recipe.extra) else f"serve.{setting}"
+
+
+def _context(recipe: Recipe) -> int:
+    typed = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([kKmM]?)", recipe.command.value("--max-model-len") or "")
+    if not typed:
+        return recipe.context
+    # In vLLM's own spelling, k is 1000 and K is 1024.
+    return int(float(typed[1]) * {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}[typed[2]])
+
+
+def _fp8(recipe: Recipe) -> bool:
+    return (recipe.command.value("--kv-cache-dtype") or "").startswith("fp8")
+
+
+def _dspark(recipe: Recipe) -> bool:
+    method = recipe.command.json("--speculative-config").get("method")
+    return "dspark" in (method, recipe.command.value("--spec-method"))
+
+
+def _july_image(recipe: Recipe) -> bool:
+    return recipe.cluster.runtime.name == "launch" and not recipe.serve.image
+
+
+def _is_on(value: str | None) -> bool:
+    return (value or "").lower() in ("1", "true")
+
+
+@rule(Recipe, "fixed", GUIDE)
+def context_limit(recipe: Recipe) -> Problems:
+    """The context is at most 1,048,576 tokens."""
+    if _context(recipe) > MAX_CONTEXT:
+        problem = f"{_context(recipe):,} tokens is more than K3's {MAX_CONTEXT:,}"
+        yield Problem(_path(recipe, "--max-model-len", "context"), problem, "write 1M or less")
+
+
+@rule(Recipe, "warning", GUIDE)
+def long_context(recipe: Recipe) -> Problems:
+    """A context above 128k costs concurrency."""
+    if DEFAULT_CONTEXT < _context(recipe) <= MAX_CONTEXT:
+        problem = "above 128k, long requests take the memory that concurrency needs"
+        fix = "keep it near the length that your requests have"
+        yield Problem(_path(recipe, "--max-model-len", "context"), problem, fix)
+
+
+@rule(Recipe, "judgement", UPSTREAM)
+def unverified_context(recipe: Recipe) -> Problems:
+    """H200 stays within the 32K that upstream verified."""
+    verified = recipe.block.verified_context
+    if verified and _context(recipe) > verified:
+        problem = f"upstream verified {recipe.cluster.label} only up to {verified:,} tokens"
+        yield Problem(_path(recipe, "--max-model-len", "context"), problem, "lower it")
+
+
+@rule(Recipe, "fixed", f"{VLLM_ISSUES}/50098")
+def dspark_pipeline(recipe: Recipe) -> Problems:
+    """vLLM before 0.30 refuses DSpark with pipeline parallelism."""
+    if _dspark(recipe) and recipe.layout.pipeline > 1 and recipe.cluster.runtime.version < (0, 30):
+        problem = f"this vLLM refuses DSpark with {recipe.cluster.label}'s pipeline parallelism"
+        yield Problem(_path(recipe, "--speculative-config", "dspark"), problem, "turn it off")
+
+
+@rule(Recipe, "judgement", f"{VLLM_ISSUES}/57716")
+def dspark_pipeline_output(recipe: Recipe) -> Problems:
+    """Later releases start DSpark with pipeline parallelism, with a report of corrupt output."""
+    if _dspark(recipe) and recipe.layout.pipeline > 1 and recipe.cluster.runtime.version >= (0, 30):
+        problem = "DSpark with pipeline parallelism is reported to corrupt output under load"
+        yield Problem(_path(recipe, "--speculative-config", "dspark"), problem, "turn it off")
+
+
+@rule(Recipe, "judgement", UPSTREAM)
+def dspark_cache(recipe: Recipe) -> Problems:
+    """MI355X's DSpark profile needs an FP8 cache in the target model."""
+    draft_cache = recipe.command.json("--speculative-config").get("kv_cache_dtype")
+    if draft_cache == "fp8" and not _fp8(recipe):
+        problem = "this GPU's DSpark profile needs an FP8 cache"
+        yield Problem(_path(recipe, "--kv-cache-dtype", "kv_cache"), problem, "set it to fp8")
+
+
+@rule(Recipe, "judgement", UPSTREAM)
+def synthetic_sampling(recipe: Recipe) -> Problems:
+    """Synthetic rejection sampling is for benchmarks: it accepts wrong tokens."""
+    if recipe.command.json("--speculative-config").get("rejection_sample_method") == "synthetic":
+        yield Problem(_EXTRA, "synthetic rejection sampling gives wrong answers", "use block")
+
+
+@rule(Recipe, "fixed", f"{VLLM_ISSUES}/51313")
+def fp8_needs_blackwell(recipe: Recipe) -> Problems:
+    """K3's FP8 cache does not run on Hopper."""
+    if _fp8(recipe) and not recipe.cluster.gpu.blackwell:
+        problem = f"K3's FP8 cache needs FP8 queries, which {recipe.cluster.gpu.name} lacks"
+        yield Problem(_path(recipe, "--kv-cache-dtype", "kv_cache"), problem, "set it to auto")
+
+
+@rule(Recipe, "judgement", f"{VLLM_ISSUES}/50586")
+def fp8_prefill_backend(recipe: Recipe) -> Problems:
+    """On Blackwell, an FP8 cache comes with FP8 queries and a prefill backend that takes them."""
+    gpu, attention = recipe.cluster.gpu, recipe.command.json("--attention-config")
+    complete = (
+        attention.get("use_prefill_query_quantization") is True
+        and str(attention.get("mla_prefill_backend")).upper() in _FP8_PREFILL
+    )
+    if _fp8(recipe) and gpu.vendor == "nvidia" and gpu.blackwell and not complete:
+        fix = (
+            'give --attention-config "use_prefill_query_quantization": true and an '
+            f'"mla_prefill_backend" of {", ".join(_FP8_PREFILL)}'
+        )
+        yield Problem(_EXTRA, "an FP8 cache without its prefill backend fails at start", fix)
+
+
+@rule(Recipe, "fixed", "vLLM's source, v1/attention/backends/mla/tokenspeed_mla.py")
+def backend_needs_fp8(recipe: Recipe) -> Problems:
+    """TOKENSPEED_MLA reads only an FP8 cache."""
+    backend = (recipe.command.value("--attention-backend") or "").upper()
+    if backend == "TOKENSPEED_MLA" and not _fp8(recipe):
+        fix = "use `serve.kv_cache`, which picks the backend too"
+        yield Problem(_EXTRA, "the TOKENSPEED_MLA backend reads only an FP8 cache", fix)
+
+
+@rule(Recipe, "fixed", UPSTREAM)
+def backend_vendor(recipe: Recipe) -> Problems:
+    """Attention backends belong to the GPU's vendor."""
+    command, gpu = recipe.command, recipe.cluster.gpu
+    foreign = ("ROCM",) if gpu.vendor == "nvidia" else (*_FP8_PREFILL, "FLASHMLA")
+    for backend in (
+        command.value("--attention-backend"),
+        command.json("--attention-config").get("mla_prefill_backend"),
+        command.json("--speculative-config").get("attention_backend"),
+    ):
+        if str(backend).upper().startswith(foreign):
+            problem = f"the {shown(backend)} backend does not run on {gpu.name}"
+            yield Problem(_EXTRA, problem, "leave the backend to the recipe")
+
+
+@rule(Recipe, "judgement", f"{VLLM_ISSUES}/52442")
+def amd_moe_switches(recipe: Recipe) -> Problems:
+    """On vLLM 0.28 to 0.30, AITER's and vLLM's MoE switches agree."""
+    env = recipe.env(Link())
+    kernel, layout = "AITER_SITUV2_A8W4", "VLLM_ROCM_USE_AITER_MOE_SITUV2_A8W4"
+    affected = recipe.cluster.gpu.vendor == "amd" and layout in recipe.release.variables
+    if affected and _is_on(env.get(kernel)) != _is_on(env.get(layout)):
+        problem = f"{kernel} and {layout} differ, so a healthy server can answer nonsense"
+        yield Problem("serve.env", problem, "set both to 1 or both to 0")
+
+
+@rule(Recipe, "judgement", GUIDE)
+def nvlink_variables(recipe: Recipe) -> Problems:
+    """The NVLink variables are switched on only where the recipe has them."""
+    for name in _NVLINK:
+        if _is_on(recipe.serve.env.get(name)) and name not in recipe.block.env:
+            problem = f"belongs to GB200 and GB300 NVLink racks, not to {recipe.cluster.gpu.name}"
+            yield Problem(f"serve.env.{name}", problem, "remove it")
+
+
+@rule(Recipe, "judgement", UPSTREAM)
+def pipeline_memory(recipe: Recipe) -> Problems:
+    """16×B200 leaves room for the MoE kernel's workspace."""
+    share = recipe.command.value("--gpu-memory-utilization") or ""
+    if recipe.layout.pipeline > 1 and re.fullmatch(r"\d*\.?\d+", share) and float(share) >= 0.95:
+        problem = f"at a memory utilization of {share}, B200 runs out of memory in warm-up"
+        yield Problem(_EXTRA, problem, "use 0.90")
+
+
+@rule(Recipe, "fixed", UPSTREAM)
+def decode_context_parallel(recipe: Recipe) -> Problems:
+    """Decode context parallelism needs vLLM 0.29, and divides the tensor-parallel size."""
+    size = recipe.command.value("--decode-context-parallel-size") or "1"
+    if not re.fullmatch(r"[0-9]{1,9}", size) or int(size) == 1:
+        return
+    if recipe.cluster.runtime.version < (0, 28):
+        problem = "this vLLM refuses decode context parallelism for K3"
+        yield Problem(_EXTRA, problem, "use a release runtime")
+    elif not int(size) or recipe.layout.tensor % int(size):
+        problem = f"a decode context parallel size of {size} does not divide {recipe.layout.tensor}"
+        yield Problem(_EXTRA, problem, f"use {recipe.layout.tensor}")
+
+
+@rule(Recipe, "judgement", "https://github.com/NVIDIA-NeMo/Megatron-Bridge/issues/3343")
+def deepep_on_efa(recipe: Recipe) -> Problems:
+    """Stock DeepEP backends expect mlx5 adapters, not EFA."""
+    backend = recipe.command.value("--all2all-backend") or ""
+    if recipe.cluster.ranks_use_efa and backend.startswith("deepep"):
+        yield Problem(_EXTRA, "DeepEP crashes across nodes on EFA", "remove --all2all-backend")
+
+
+@rule(Recipe, "warning", f"{VLLM_ISSUES}/51975")
+def july_image(recipe: Recipe) -> Problems:
+    """The `launch` images are from July 2026 and have reported faults."""
+    if _july_image(recipe):
+        faults = {
+            "nvidia": "a freeze in NCCL's NVLS set-up on 8×B300 (vast-ai/base-image#233) and "
+            "illegal memory accesses under load with prefix caching (vllm#50147)",
+            "amd": "a crash with DSpark and at long context on MI355X (vllm#50347)",
+        }[recipe.cluster.gpu.vendor]
+        problem = f"the `launch` image is from July 2026, with reports of {faults}"
+        yield Problem("serve.runtime", problem, "prefer 0.29.0")
+
+
+@rule(Recipe, "warning", f"{VLLM_ISSUES}/51798")
+def july_nvfp4(recipe: Recipe) -> Problems:
+    """NVFP4 gave incoherent reasoning on vLLM 0.27.0, which is close to the July image."""
+    if _july_image(recipe) and recipe.serve.checkpoint == "nvfp4":
+        problem = "NVFP4 gave incoherent reasoning on vLLM 0.27.0, and this image is older"
+        yield Problem("serve.checkpoint", problem, "use a release runtime")
+
+
+@rule(Recipe, "warning", f"{VLLM_ISSUES}/55635")
+def image_lacks_efa(recipe: Recipe) -> Problems:
+    """Ranks on AWS need EFA's libraries inside the image."""
+    if recipe.cluster.ranks_use_efa and not recipe.cluster.runtime.efa_image and not recipe.serve.image:
+        problem = "this image has no EFA libraries, so the ranks would talk over TCP, slowly"
+        yield Problem("serve.runtime", problem, "use 0.33.0")

@@ -1,0 +1,53 @@
+"""Shared storage is one thing, fully named."""
+
+from kimi_planner.rules.registry import Problem, Problems, rule
+from kimi_planner.settings import Settings
+
+_CHOICES = ("stack", "bucket", "fsx", "shared_path")
+_FSX_GUIDE = "https://docs.aws.amazon.com/fsx/latest/APIReference/API_CreateFileSystem.html"
+
+
+@rule(Settings, "fixed")
+def one_storage(settings: Settings) -> Problems:
+    """A cluster names at most one shared storage, and at most one local place."""
+    storage = settings.storage
+    chosen = [name for name in _CHOICES if getattr(storage, name)]
+    if len(chosen) > 1:
+        yield Problem("storage", f"names {' and '.join(chosen)}", "keep one")
+    if storage.endpoint and not storage.bucket:
+        yield Problem("storage.endpoint", "has no bucket", "set `storage.bucket`")
+    if storage.path and storage.format_devices:
+        yield Problem("storage", "names path and format_devices", "keep one")
+    has_region = storage.region or storage.endpoint or settings.provider in ("aws", "oci")
+    if storage.bucket and not has_region:
+        yield Problem("storage.bucket", "has no region", "set `storage.region`")
+
+
+@rule(Settings, "fixed")
+def weights_stack(settings: Settings) -> Problems:
+    """A weights stack is a bucket on AWS or OCI."""
+    if settings.kind != "weights":
+        return
+    if settings.provider not in ("aws", "oci"):
+        yield Problem("provider", "a weights stack needs a cloud", "use aws or oci")
+    for name in sorted(settings.storage.model_fields_set - {"bucket"}):
+        yield Problem(f"storage.{name}", "means nothing in a weights stack", "remove it")
+    if settings.serve.dspark and not settings.gpu:
+        yield Problem("serve.dspark", "the draft model depends on the GPU", "set `gpu` too")
+
+
+@rule(Settings, "fixed", _FSX_GUIDE)
+def fsx(settings: Settings) -> Problems:
+    """FSx is either existing and reachable, or new and of a size that AWS sells."""
+    wanted = settings.storage.fsx
+    if wanted is None:
+        return
+    if bool(wanted.id) == bool(wanted.size_gb):
+        yield Problem("storage.fsx", "needs either `id` or `size_gb`", "set one of them")
+    if wanted.id and not settings.network.subnet:
+        fix = "set `network.subnet` to a subnet in its VPC"
+        yield Problem("storage.fsx.id", "cannot be reached from a new network", fix)
+    if wanted.size_gb and wanted.size_gb % 2400:
+        yield Problem("storage.fsx.size_gb", "is not a multiple of 2400", "write 2400 or 4800")
+    if wanted.throughput not in (125, 250, 500, 1000):
+        yield Problem("storage.fsx.throughput", "is not sold", "write 125, 250, 500 or 1000")

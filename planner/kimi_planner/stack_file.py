@@ -1,0 +1,139 @@
+"""Finds and reads a stack file as Pulumi's engine does."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kimi_planner.config import NAMESPACE, Config, read_config
+from kimi_planner.findings import Finding, Refused, did_you_mean, refuse, shown
+from kimi_planner.yaml_tree import MAX_BYTES, Node, read_tree
+
+_PULUMI_KEYS = ("config", "secretsprovider", "encryptedkey", "encryptionsalt", "environment")
+
+
+@dataclass(frozen=True)
+class Project:
+    file: Path
+    name: str
+    stacks_dir: Path
+    # Config in Pulumi.yaml holds for every stack that does not set the key itself.
+    defaults: dict[str, Node]
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    def stack_file(self, name: str) -> Path:
+        return self.stacks_dir / f"Pulumi.{name.rpartition('/')[2]}{self.file.suffix}"
+
+    def stack_names(self) -> list[str]:
+        files = self.stacks_dir.glob(f"Pulumi.*{self.file.suffix}")
+        return sorted(path.stem.removeprefix("Pulumi.") for path in files)
+
+    def selected_stack(self) -> str | None:
+        """Where `pulumi stack select` keeps its choice."""
+        home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
+        digest = hashlib.sha1(os.fsencode(self.file)).hexdigest()
+        try:
+            workspace = (home / "workspaces" / f"{self.name}-{digest}-workspace.json").read_bytes()
+            selected = json.loads(workspace).get("stack")
+        except (OSError, ValueError):
+            selected = None
+        return os.environ.get("PULUMI_STACK") or selected
+
+
+@dataclass(frozen=True)
+class Stack:
+    name: str
+    file: Path
+    project: Project | None
+
+    def read(self) -> Config:
+        return read_stack_file(self.file, self.project)
+
+
+def find_project(start: Path) -> Project | None:
+    for folder in (start, *start.parents):
+        for file in (folder / "Pulumi.yaml", folder / "Pulumi.yml"):
+            if file.is_file():
+                return _read_project(file)
+    return None
+
+
+def find_stack(name_or_path: str | None, start: Path | None = None) -> Stack:
+    """The stack that `--stack` names; without it, the selected one."""
+    start = start or Path.cwd()
+    if name_or_path and (name_or_path.endswith((".yaml", ".yml")) or (start / name_or_path).is_file()):
+        file = Path(os.path.abspath(start / name_or_path))
+        return Stack(file.stem.removeprefix("Pulumi."), file, find_project(file.parent))
+    project = find_project(start)
+    if project is None:
+        fix = "run `kimi-cluster init DIR` and work in DIR, or give --stack a file's path"
+        raise refuse("no-project", "--stack", "there is no Pulumi.yaml here or above", fix)
+    name = name_or_path or project.selected_stack()
+    choices = f"give --stack one of {', '.join(project.stack_names()) or 'your stack files'}"
+    if not name:
+        raise refuse("no-stack", "--stack", "no stack is selected", choices)
+    if not project.stack_file(name).is_file():
+        fix = did_you_mean(name, project.stack_names(), choices)
+        raise refuse("no-stack", "--stack", f"{shown(name)} has no stack file", fix)
+    return Stack(name, project.stack_file(name), project)
+
+
+def read_stack_file(file: Path, project: Project | None = None) -> Config:
+    root, findings = _read_yaml(file)
+    top = root.value if isinstance(root.value, dict) else {}
+    for key, node in top.items():
+        if key not in _PULUMI_KEYS and not node.anchored:
+            fix = did_you_mean(key, _PULUMI_KEYS, "indent it under `config:`")
+            problem = "is not read by Pulumi at the top of the file"
+            findings.append(Finding("unknown-key", "error", key, problem, fix, line=node.line))
+    if "environment" in top:
+        problem = "settings from a Pulumi ESC environment are not seen by `plan` or `bootstrap`"
+        fix = "keep only credentials there"
+        findings.append(Finding("esc", "info", "environment", problem, fix))
+    entries = top["config"].value if "config" in top else None
+    if not isinstance(entries, dict):
+        fix = "start the file with `config:`, and indent the settings under it"
+        missing = Finding("no-config", "error", "config", "holds no settings", fix, line=1)
+        raise Refused(replace(finding, file=_display(file)) for finding in [*findings, missing])
+    name = project.name if project else NAMESPACE
+    if project:
+        own = {key.removeprefix(f"{name}:") for key in entries}
+        entries = {k: v for k, v in project.defaults.items() if k not in own} | entries
+    config = read_config(entries, name)
+    config.file = _display(file)
+    config.lines[""] = top["config"].line
+    config.findings[:0] = findings
+    return config
+
+
+def _read_project(file: Path) -> Project:
+    root, _ = _read_yaml(file)
+    top = root.value if isinstance(root.value, dict) else {}
+    text = {key: node.value for key, node in top.items() if isinstance(node.value, str)}
+    name = text.get("name", NAMESPACE)
+    declared = top["config"].value if "config" in top else None
+    defaults = {}
+    for key, node in declared.items() if isinstance(declared, dict) else ():
+        fields = node.value if isinstance(node.value, dict) else {"value": node}
+        if value := fields.get("value") or fields.get("default"):
+            defaults[key.removeprefix(f"{name}:")] = value
+    return Project(file, name, file.parent / text.get("stackConfigDir", ""), defaults)
+
+
+def _read_yaml(file: Path) -> tuple[Node, list[Finding]]:
+    try:
+        with file.open("rb") as stream:
+            return read_tree(stream.read(MAX_BYTES + 1))
+    except OSError as error:
+        findings = [Finding("unreadable", "error", "", str(error.strerror), "check the path")]
+    except Refused as refusal:
+        findings = refusal.findings
+    raise Refused(replace(finding, file=_display(file)) for finding in findings)
+
+
+def _display(file: Path) -> str:
+    return str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)

@@ -1,0 +1,14 @@
+# yaml-language-server: $schema=stack.schema.json
+# 8×B300 on one p6-b300.48xlarge: the simplest NVIDIA layout.
+config:
+  aws:region: us-west-2
+  kimi-cluster:provider: aws
+  kimi-cluster:gpu: b300
+  kimi-cluster:ttl: 8h # then AWS terminates the node
+  kimi-cluster:capacity:
+    type: on-demand # or spot; or reservation or capacity-block, with `id`
+  # kimi-cluster:storage:
+  #   stack: weights # read the weights from that stack's bucket instead of the Hub
+  kimi-cluster:serve:
+    runtime: 0.29.0
+    context: 128k
