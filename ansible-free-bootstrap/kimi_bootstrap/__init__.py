@@ -1,0 +1,1 @@
+"""From reachable nodes and a plan to serving nodes. Knows no cloud."""

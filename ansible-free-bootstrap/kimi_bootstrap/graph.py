@@ -1,0 +1,63 @@
+"""Runs steps as soon as those that they need have ended, on all nodes at once."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
+
+from kimi_node.action import NodeError, Report
+from kimi_planner.findings import Failed
+
+
+@dataclass(frozen=True)
+class StepResult:
+    node: str
+    step: str
+    changed: bool
+    seconds: float
+
+
+class Observer(Protocol):
+    def progress(self, node: str, step: str, **fields: Any) -> None: ...
+
+    def finished(self, result: StepResult) -> None: ...
+
+
+@dataclass(eq=False)
+class Step:
+    node: str
+    name: str
+    # Returns whether it changed anything.
+    work: Callable[[Report], bool]
+    needs: Sequence["Step"] = field(default_factory=list)
+
+
+def run_steps(steps: Sequence[Step], observer: Observer) -> None:
+    """Raises at the first failure. The other steps' jobs go on by themselves on the nodes."""
+    outcomes: queue.Queue[tuple[Step, StepResult | BaseException]] = queue.Queue()
+    waiting, ended = list(steps), set[Step]()
+
+    def run(step: Step) -> None:
+        started = time.monotonic()
+        try:
+            changed = step.work(partial(observer.progress, step.node, step.name))
+            seconds = round(time.monotonic() - started, 2)
+            outcomes.put((step, StepResult(step.node, step.name, changed, seconds)))
+        except BaseException as error:
+            outcomes.put((step, error))
+
+    while len(ended) < len(steps):
+        for step in [step for step in waiting if ended.issuperset(step.needs)]:
+            waiting.remove(step)
+            threading.Thread(target=run, args=(step,), daemon=True).start()
+        step, outcome = outcomes.get()
+        if isinstance(outcome, NodeError | Failed):
+            reason = str(outcome).removeprefix(f"{step.node}: ")
+            raise Failed(f"{step.node}, step {step.name}: {reason}") from outcome
+        if isinstance(outcome, BaseException):
+            raise outcome
+        ended.add(step)
+        observer.finished(outcome)

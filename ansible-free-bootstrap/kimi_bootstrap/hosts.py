@@ -1,0 +1,71 @@
+"""A node with its connection and its facts."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from kimi_bootstrap.connection import Connection, Unreachable
+from kimi_bootstrap.graph import Observer, Step, run_steps
+from kimi_bootstrap.target import Login, target_of
+from kimi_node.action import Action, NodeError, Report, from_json
+from kimi_node.commands import Run
+from kimi_node.facts import Facts, ReadFacts
+from kimi_node.jobs import Job
+from kimi_planner.findings import Failed
+from kimi_planner.inventory import Node
+
+# Bare-metal GPU nodes are slow to boot.
+BOOT_SECONDS = 1800
+
+
+@dataclass(eq=False)
+class Host:
+    node: Node
+    connection: Connection
+    facts: Facts = field(init=False)
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    def read_facts(self, report: Report) -> bool:
+        report(text="reading facts")
+        self.facts = from_json(Facts, self.connection.perform(ReadFacts(), report))
+        return False
+
+    def job(
+        self, name: str, actions: Sequence[Action], report: Report, stoppable: bool = False
+    ) -> Any:
+        return self.connection.perform(Job(name, list(actions), stoppable), report)
+
+    def reboot(self, report: Report) -> None:
+        old_boot, deadline = self.facts.boot_id, time.monotonic() + BOOT_SECONDS
+        with suppress(Unreachable):
+            self.connection.perform(Run(["systemctl", "reboot"]), report, retries=0)
+        while self.facts.boot_id == old_boot:
+            if time.monotonic() > deadline:
+                raise Failed("it did not come back from its reboot. Look at its console.")
+            time.sleep(1)
+            self.connection.disconnect()
+            with suppress(Unreachable, NodeError):
+                self.read_facts(lambda **_: report(text="waiting for the reboot"))
+
+
+@contextmanager
+def connected(nodes: Sequence[Node], login: Login, patience: float = 0) -> Iterator[list[Host]]:
+    """Connections open on first use."""
+    hosts = [Host(node, Connection(target_of(node, login), patience)) for node in nodes]
+    try:
+        yield hosts
+    finally:
+        for host in hosts:
+            host.connection.close()
+
+
+def on_all(
+    hosts: Sequence[Host], step: str, work: Callable[[Host, Report], bool], observer: Observer
+) -> None:
+    run_steps([Step(host.name, step, partial(work, host)) for host in hosts], observer)

@@ -1,0 +1,51 @@
+"""Which GPUs a node has, and which of its addresses the other ranks can reach."""
+
+from collections import Counter
+from collections.abc import Sequence
+from ipaddress import IPv4Interface, IPv4Network
+
+from kimi_node.facts import Address, Facts
+from kimi_planner import catalog
+from kimi_planner.catalog import Gpu
+
+_LOCAL_INTERFACES = ("docker", "br-", "virbr", "veth", "cni", "rdma")
+
+
+def gpu_of(facts: Facts) -> Gpu | None:
+    return next((gpu for gpu in catalog.gpus().values() if count(gpu, facts)), None)
+
+
+def count(gpu: Gpu, facts: Facts) -> int:
+    return sum(pci_id in gpu.pci_ids for pci_id in facts.pci_ids)
+
+
+def describe_gpus(facts: Facts) -> str:
+    names = {pci_id: gpu.name for gpu in catalog.gpus().values() for pci_id in gpu.pci_ids}
+    found = Counter(facts.pci_ids).items()
+    words = [f"{n}×{names.get(pci_id, 'an unknown GPU')} (PCI {pci_id})" for pci_id, n in found]
+    return " and ".join(words) or "no GPU"
+
+
+def ip_of(address: Address) -> str:
+    return str(IPv4Interface(address.network).ip)
+
+
+def is_private(address: Address) -> bool:
+    return not IPv4Interface(address.network).ip.is_global
+
+
+def rank_address(facts: Facts, named: str | None, everyone: Sequence[Facts]) -> Address | None:
+    """Prefers a private network that all the nodes are on, then the default route's address."""
+    if named:
+        return next((address for address in facts.addresses if ip_of(address) == named), None)
+
+    def networks(of: Facts) -> set[IPv4Network]:
+        return {IPv4Interface(address.network).network for address in of.addresses}
+
+    def merit(address: Address) -> tuple[bool, ...]:
+        network = IPv4Interface(address.network).network
+        shared = all(network in networks(other) for other in everyone)
+        return shared and is_private(address), address.default_route, shared
+
+    usable = [a for a in facts.addresses if not a.interface.startswith(_LOCAL_INTERFACES)]
+    return max(sorted(usable, key=lambda address: address.network), key=merit, default=None)

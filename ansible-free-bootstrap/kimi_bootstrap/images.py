@@ -1,0 +1,51 @@
+"""The steps that put one and the same image digest on every node."""
+
+from collections.abc import Sequence
+
+from kimi_bootstrap.survey import Member
+from kimi_node.action import NodeError, Report, from_json
+from kimi_node.image import Image, PullImage
+
+
+def pin(reference: str, image: Image) -> str:
+    """`repository@sha256:…`, or the id of an image that was built on the node."""
+    if "@" in reference:
+        return reference
+    same_repository = (d for d in image.digests if d.partition("@")[0] in reference)
+    return next(same_repository, image.digests[0] if image.digests else image.id)
+
+
+class Images:
+    def __init__(self, members: Sequence[Member], reference: str, preparations: list[str]) -> None:
+        self._members, self.reference, self._preparations = members, reference, preparations
+        self._found: dict[Member, Image] = {}
+        # A tag can move. The digest that the cluster has run stays until the stack names another.
+        engines = (member.host.facts.engine for member in members)
+        self._ran = next((e.pinned_image for e in engines if e and e.image == reference), None)
+
+    @property
+    def pinned(self) -> str:
+        return self._ran or pin(self.reference, self._found[self._members[0]])
+
+    def is_running(self, member: Member) -> bool:
+        engine = member.host.facts.engine
+        return engine is not None and engine.active and engine.pinned_image == self._ran
+
+    def pull(self, member: Member, report: Report) -> bool:
+        return not self.is_running(member) and self._pull(
+            member, self._ran or self.reference, report
+        )
+
+    def agree(self, member: Member, report: Report) -> bool:
+        if self._ran or pin(self.reference, self._found[member]) == self.pinned:
+            return False
+        if "@" not in self.pinned:
+            fix = "Push it to a registry, and name that in `serve.image`."
+            raise NodeError(f"its {self.reference} differs from the first node's. {fix}")
+        return self._pull(member, self.pinned, report)
+
+    def _pull(self, member: Member, reference: str, report: Report) -> bool:
+        action = PullImage(reference, self._preparations)
+        found = member.host.job("image", [action], report, stoppable=True)
+        self._found[member] = from_json(Image, found)
+        return self._found[member].pulled

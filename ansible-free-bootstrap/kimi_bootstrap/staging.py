@@ -1,0 +1,89 @@
+"""The steps that bring the same verified weights to every node."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kimi_bootstrap.survey import Member
+from kimi_node.action import Report, from_json
+from kimi_node.weights import peers
+from kimi_node.weights.fetch import FetchModels, FindManifests, Lookup, Wanted
+from kimi_node.weights.folder import Staged
+from kimi_node.weights.hub import Hub
+from kimi_node.weights.stage import ShareModel
+from kimi_node.weights.stores import Location
+from kimi_planner.recipe import Model
+
+
+@dataclass
+class Staging:
+    members: Sequence[Member]
+    models: list[Model]
+    hub: Hub
+    store: Location | None
+    adopt: list[str]
+    verify: bool
+
+    def __post_init__(self) -> None:
+        self._lookup: Lookup | None = None
+        on_nodes = [[_staged(member, model) for model in self.models] for member in self.members]
+        commits = [[s.commit if s and s.whole else None for s in staged] for staged in on_nodes]
+        self.is_done = not self.verify and all(all(c) and c == commits[0] for c in commits)
+        # A node that has the model already decides the commit, so a new node cannot move it.
+        self.lead = next(
+            (m for m, c in zip(self.members, commits, strict=True) if all(c)), self.members[0]
+        )
+
+    def commit(self, model: Model) -> str:
+        if self._lookup:
+            return self._lookup.models[self.models.index(model)].manifest.commit
+        staged = _staged(self.lead, model)
+        assert staged is not None
+        return staged.commit
+
+    def find_manifests(self, report: Report) -> bool:
+        if not self.is_done:
+            wanted = [Wanted(model.repository, model.revision) for model in self.models]
+            action = FindManifests(self.lead.plan.data_folder, wanted, self.hub, self.store)
+            report(text=action.describe())
+            self._lookup = from_json(Lookup, self.lead.host.connection.perform(action, report))
+        return False
+
+    def fetch(self, member: Member, report: Report) -> bool:
+        if self._lookup is None:
+            return False
+        # Files and the token cross the network in the clear, so only on a private one.
+        sharing = [other for other in self.members if other.has_private_address]
+        group = None
+        if member in sharing:
+            names = [f"{other.link.address}:{peers.PORT}" for other in sharing]
+            group = peers.Group(names, sharing.index(member), self._lookup.peer_token)
+        folder, found = member.plan.data_folder, self._lookup.models
+        action = FetchModels(folder, found, self.hub, self.store, group, self.adopt, self.verify)
+        return bool(member.host.job("weights", [action], report, stoppable=True))
+
+    def share(self, report: Report) -> bool:
+        """Fills shared storage that lacked a model."""
+        if self.store is None:
+            return False
+        folder = self.lead.plan.data_folder
+        actions = [
+            ShareModel(folder, model.repository, self.commit(model), model.revision, self.store)
+            for model in self.models
+            if not self._is_shared(model, self.store)
+        ]
+        if actions:
+            self.lead.host.job("share", actions, report, stoppable=True)
+        return bool(actions)
+
+    def _is_shared(self, model: Model, store: Location) -> bool:
+        if self._lookup:
+            return self._lookup.models[self.models.index(model)].in_store
+        staged = _staged(self.lead, model)
+        return staged is not None and store.name in staged.shared_in
+
+
+def _staged(member: Member, model: Model) -> Staged | None:
+    facts = member.host.facts
+    if facts.data_folder != member.plan.data_folder:
+        return None
+    return next((s for s in facts.staged if s.answers(model.repository, model.revision)), None)

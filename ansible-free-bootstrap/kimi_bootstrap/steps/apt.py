@@ -1,0 +1,25 @@
+"""apt, run unattended on a host where something else may hold its lock."""
+
+from kimi_node.commands import Run
+
+_ENV = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
+_APT = ["apt-get", "--yes", "--quiet", "-o", "DPkg::Lock::Timeout=300"]
+
+
+def update() -> Run:
+    # The lock timeout does not cover the package lists' lock, so this is retried instead.
+    return Run([*_APT, "update"], _ENV, attempts=6)
+
+
+def install(*packages: str) -> Run:
+    options = ["--no-install-recommends", "--allow-change-held-packages", "--allow-downgrades"]
+    options += ["-o", "Dpkg::Options::=--force-confold"]
+    return Run([*_APT, "install", *options, *packages], _ENV, attempts=3)
+
+
+def remove(*packages: str) -> Run:
+    return Run([*_APT, "remove", "--allow-change-held-packages", *packages], _ENV)
+
+
+def is_apt(action: object) -> bool:
+    return isinstance(action, Run) and action.argv[0] == "apt-get"

@@ -1,0 +1,91 @@
+"""All that one host needs before it can take an image and weights."""
+
+from dataclasses import dataclass
+
+from kimi_bootstrap import identify
+from kimi_bootstrap.steps import amd, apt, disk, docker, nvidia
+from kimi_bootstrap.steps.change import Change, Unfit
+from kimi_node.action import Action
+from kimi_node.commands import AuthorizeKeys, InstallTools
+from kimi_node.disks import Stripe
+from kimi_node.facts import Facts
+from kimi_planner.cluster import Cluster
+from kimi_planner.inventory import Inventory
+from kimi_planner.settings import Mirrors
+
+_INSTALLABLE = (("ubuntu", "22.04"), ("ubuntu", "24.04"))
+
+
+@dataclass
+class HostPlan:
+    data_folder: str
+    changes: dict[str, Change]
+
+    @property
+    def total(self) -> Change:
+        return sum(self.changes.values(), Change())
+
+
+def plan_host(
+    facts: Facts, cluster: Cluster, inventory: Inventory, replica_addresses: list[str]
+) -> HostPlan:
+    gpu, settings, shared = cluster.gpu, cluster.settings, inventory.storage
+    if identify.count(gpu, facts) != gpu.per_node:
+        problem = (
+            f"has {identify.describe_gpus(facts)}, and the stack needs {gpu.per_node}×{gpu.name}"
+        )
+        raise Unfit("wrong-gpus", problem, "correct `gpu`, or use another host")
+    mirrors = inventory.mirrors_with(settings.mirrors)
+    data_folder, disk_change = disk.local_disk(facts, settings.storage, inventory.scratch_nvme)
+    if shared and shared.lustre_source and shared.path:
+        disk_change += disk.lustre_mount(facts, shared.lustre_source, shared.path)
+    if gpu.vendor == "nvidia":
+        driver = nvidia.driver(facts, gpu, cluster.runtime.nvidia_driver, replica_addresses)
+    else:
+        driver = amd.driver(facts, cluster.runtime.amd_driver)
+    keys = settings.ssh.authorized_keys
+    changes = {
+        "access": Change(
+            [] if keys == facts.authorized_keys else [AuthorizeKeys(facts.user, keys)]
+        ),
+        "disk": disk_change,
+        "tools": Change([] if facts.has_tools else [InstallTools(mirrors.python)]),
+        "docker": docker.docker(facts, gpu),
+        "driver": driver,
+    }
+    packages = _packages(facts, cluster, inventory, mirrors, changes)
+    plan = HostPlan(data_folder, {"packages": packages, **changes})
+    if packages.actions and (facts.os_id, facts.os_version) not in _INSTALLABLE:
+        lacking = [name for name, change in changes.items() if any(map(apt.is_apt, change.actions))]
+        needs = ", ".join(lacking) or "pip or mdadm"
+        problem = f"runs {facts.os_id} {facts.os_version}, and lacks: {needs}"
+        raise Unfit(
+            "unsupported-os", problem, "install that yourself, or use Ubuntu 22.04 or 24.04"
+        )
+    return plan
+
+
+def _packages(
+    facts: Facts,
+    cluster: Cluster,
+    inventory: Inventory,
+    mirrors: Mirrors,
+    changes: dict[str, Change],
+) -> Change:
+    """Repositories, and the few small packages that the weights wait for."""
+    sources: list[Action] = []
+    packages = [] if facts.has_tools or facts.has_pip else ["python3-pip"]
+    arrays = [a for a in changes["disk"].actions if isinstance(a, Stripe) and len(a.devices) > 1]
+    packages += ["mdadm"] if arrays and "mdadm" not in facts.programs else []
+    if inventory.storage and inventory.storage.kind == "lustre":
+        sources, client = disk.lustre_client(facts)
+        packages += client
+    if any(map(apt.is_apt, changes["driver"].actions)) or docker.needs_toolkit(facts, cluster.gpu):
+        if cluster.gpu.vendor == "nvidia":
+            sources += nvidia.repository(facts, mirrors.nvidia)
+        else:
+            sources += amd.repository(facts, mirrors.amd)
+    later = (action for change in changes.values() for action in change.actions)
+    if not packages and not any(map(apt.is_apt, later)):
+        return Change()
+    return Change([*sources, apt.update(), *([apt.install(*packages)] if packages else [])])

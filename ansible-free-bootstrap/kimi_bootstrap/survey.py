@@ -1,0 +1,69 @@
+"""Looks at all the nodes' facts together, and refuses or decides before anything changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kimi_bootstrap import identify
+from kimi_bootstrap.hosts import Host
+from kimi_bootstrap.steps.change import Unfit
+from kimi_bootstrap.steps.host import HostPlan, plan_host
+from kimi_node.facts import Address
+from kimi_planner.cluster import Cluster
+from kimi_planner.findings import Finding, Refused, refuse
+from kimi_planner.inventory import Inventory
+from kimi_planner.recipe import Link
+
+
+@dataclass(eq=False)
+class Member:
+    """A host, with its place in the cluster and what it needs."""
+
+    host: Host
+    link: Link
+    has_private_address: bool
+    plan: HostPlan
+
+
+def require_matching(inventory: Inventory, cluster: Cluster) -> None:
+    positions = [(node.replica, node.rank) for node in inventory.nodes]
+    if inventory.gpu != cluster.gpu.key or positions != cluster.positions:
+        problem = (
+            f"the stack file asks for {cluster.node_count} {cluster.gpu.key} nodes, and "
+            f"{len(positions)} {inventory.gpu} nodes exist"
+        )
+        raise refuse("stale-inventory", "gpu", problem, "run `pulumi up` first")
+
+
+def survey(hosts: Sequence[Host], cluster: Cluster, inventory: Inventory) -> list[Member]:
+    everyone = [host.facts for host in hosts]
+    addresses = {h: identify.rank_address(h.facts, h.node.address, everyone) for h in hosts}
+    members, findings = [], []
+    for host in hosts:
+        replica = [addresses[other] for other in hosts if other.node.replica == host.node.replica]
+        try:
+            twin = next(other for other in hosts if other.facts.boot_id == host.facts.boot_id)
+            if twin is not host:
+                raise Unfit("same-host", f"is the same machine as {twin.name}", "list it once")
+            members.append(_member(host, addresses[host], replica, cluster, inventory))
+        except Unfit as unfit:
+            findings.append(Finding(unfit.rule, "error", host.name, unfit.problem, unfit.fix))
+    if findings:
+        raise Refused(findings)
+    return members
+
+
+def _member(
+    host: Host,
+    own: Address | None,
+    replica: list[Address | None],
+    cluster: Cluster,
+    inventory: Inventory,
+) -> Member:
+    ips = [identify.ip_of(address) for address in replica if address]
+    plan = plan_host(host.facts, cluster, inventory, ips)
+    if own is None:
+        found = ", ".join(address.network for address in host.facts.addresses) or "none"
+        problem = f"has no address {host.node.address or 'for rank traffic'} (found: {found})"
+        raise Unfit("no-address", problem, "set `hosts[].address` to one of its own")
+    link = Link(ips[0], identify.ip_of(own), own.interface)
+    return Member(host, link, identify.is_private(own), plan)

@@ -1,0 +1,128 @@
+"""How to reach a node: from the inventory, or as the user's own `ssh` would."""
+
+import io
+import os
+import pwd
+import re
+import subprocess
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import paramiko
+
+from kimi_bootstrap.host_keys import Consent, HostKeys, KnownHosts, PinnedKeys
+from kimi_planner.findings import Failed
+from kimi_planner.inventory import Node
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    host: str
+    port: int
+    user: str
+    host_keys: HostKeys
+    private_key: paramiko.PKey | None = None
+    key_files: list[str] = field(default_factory=list)
+    proxy_command: list[str] | None = None
+    jump: "Target | None" = None
+
+
+@dataclass(frozen=True)
+class Login:
+    """What the operator brings to every connection."""
+
+    consent: Consent
+    private_key: str | None = field(default=None, repr=False)
+    ssh_config: str | None = None
+    identities: tuple[str, ...] = ()
+
+
+def target_of(node: Node, login: Login) -> Target:
+    if node.transport == "ssh-config":
+        return _as_ssh_would(node.host, login, node.user, node.jump_host)
+    key = (
+        paramiko.Ed25519Key(file_obj=io.StringIO(login.private_key)) if login.private_key else None
+    )
+    return Target(
+        name=node.name,
+        host=node.host,
+        port=22,
+        user=node.user or "ubuntu",
+        host_keys=PinnedKeys(node.name, node.host_keys),
+        private_key=key,
+        key_files=list(login.identities),
+        proxy_command=node.proxy_command,
+        jump=_as_ssh_would(node.jump_host, login) if node.jump_host else None,
+    )
+
+
+def _as_ssh_would(
+    typed: str, login: Login, user: str | None = None, jumps: str | None = None, depth: int = 0
+) -> Target:
+    """`ssh -G` resolves Include, Match and defaults; Paramiko's reader knows only some of them."""
+    if depth > 8:
+        raise Failed(f"{typed}: its jump hosts form a loop. Check ProxyJump in ~/.ssh/config.")
+    alias, options = _resolve(typed, login, user)
+    host, port, user = (options[name][0] for name in ("hostname", "port", "user"))
+    tokens = {"%": "%", "h": host, "p": port, "r": user, "n": alias, "d": str(Path.home())}
+
+    def expand(text: str) -> str:
+        return re.sub(r"%([%hprnd])", lambda token: tokens[token[1]], text)
+
+    known_as = options.get("hostkeyalias", [host if port == "22" else f"[{host}]:{port}"])[0]
+    files = " ".join(options["userknownhostsfile"] + options["globalknownhostsfile"]).split()
+    said_yes = options["stricthostkeychecking"][0] in ("accept-new", "false")
+    consent: Consent = (lambda *_: True) if said_yes else login.consent
+    keys = [os.path.expanduser(expand(file)) for file in options.get("identityfile", [])]
+    target = Target(
+        name=typed,
+        host=host,
+        port=int(port),
+        user=user,
+        host_keys=KnownHosts(known_as, [_in_home(expand(file)) for file in files], consent),
+        key_files=[*login.identities, *filter(os.path.isfile, keys)],
+    )
+    if jumps := jumps or options.get("proxyjump", [None])[0]:
+        earlier, _, last = jumps.rpartition(",")
+        return replace(target, jump=_as_ssh_would(last, login, None, earlier or None, depth + 1))
+    if command := options.get("proxycommand"):
+        return replace(target, proxy_command=["/bin/sh", "-c", f"exec {expand(command[0])}"])
+    return target
+
+
+def _resolve(typed: str, login: Login, user: str | None) -> tuple[str, dict[str, list[str]]]:
+    parts = re.fullmatch(r"(?:(.+)@)?(?:\[(.+)\]|([^:]+))(?::(\d+))?", typed)
+    if not parts:
+        raise Failed(f"{typed}: not a host. Write it as user@host:port.")
+    alias, user = parts[2] or parts[3], parts[1] or user
+    command = [
+        "ssh",
+        "-G",
+        *(["-l", user] if user else []),
+        *(["-p", parts[4]] if parts[4] else []),
+    ]
+    own_config = Path.home() / ".ssh" / "config"
+    if login.ssh_config or (Path.home() != _account_home() and own_config.exists()):
+        command += ["-F", login.ssh_config or str(own_config)]
+    try:
+        done = subprocess.run([*command, "--", alias], capture_output=True, text=True, check=False)
+    except FileNotFoundError:
+        raise Failed("`ssh` is not installed. Install the OpenSSH client.") from None
+    if done.returncode:
+        raise Failed(f"{typed}: ssh cannot read its configuration: {done.stderr.strip()}")
+    options: dict[str, list[str]] = {}
+    for line in done.stdout.splitlines():
+        name, _, value = line.partition(" ")
+        options.setdefault(name, []).append(value)
+    return alias, options
+
+
+def _account_home() -> Path:
+    return Path(pwd.getpwuid(os.getuid()).pw_dir)
+
+
+def _in_home(file: str) -> Path:
+    """ssh goes by the account's home folder; like Fabric, we go by $HOME."""
+    path, usual = Path(file).expanduser(), _account_home() / ".ssh"
+    return Path.home() / ".ssh" / path.relative_to(usual) if path.is_relative_to(usual) else path

@@ -1,0 +1,1 @@
+"""What runs on a node. It starts on the node's stock Python 3.10, with the standard library."""

@@ -1,0 +1,160 @@
+"""Everything that bootstrap needs to know about a node, read in one go. Changes nothing."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import platform
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kimi_node import gpus, paths
+from kimi_node.action import Action, NodeError, Report, to_json
+from kimi_node.commands import keys_file, split_keys
+from kimi_node.disks import Disk, Mount, list_disks, list_mounts
+from kimi_node.engine import Installed, installed
+from kimi_node.jobs import UNIT_PREFIX
+from kimi_node.system import ask, is_active, read
+from kimi_node.weights.folder import Staged, staged_models
+
+IMEX_NODES = "/etc/nvidia-imex/nodes_config.cfg"
+IMEX_CHANNEL = "/dev/nvidia-caps-imex-channels/channel0"
+_PROGRAMS = ("docker", "mdadm", "mount.lustre", "nvidia-container-runtime-hook", "update-grub")
+_SERVICES = ("docker", "nvidia-fabricmanager", "nvidia-imex")
+_PACKAGES = re.compile(r"nvidia|libnvsdm|nvlsm|cuda-drivers|cuda-keyring|amdgpu")
+
+
+@dataclass
+class Address:
+    interface: str
+    network: str  # such as 10.0.0.5/24
+    default_route: bool = False
+
+
+@dataclass
+class Facts:
+    user: str
+    boot_id: str
+    os_id: str
+    os_version: str
+    os_codename: str
+    arch: str
+    kernel: str
+    intel_cpu: bool = False
+    pci_ids: list[str] = field(default_factory=list)
+    addresses: list[Address] = field(default_factory=list)
+    programs: list[str] = field(default_factory=list)
+    services: list[str] = field(default_factory=list)
+    packages: dict[str, str] = field(default_factory=dict)
+    modules: list[str] = field(default_factory=list)
+    nvidia_driver: str | None = None
+    nvidia_fabric_ready: bool = False
+    imex_nodes: list[str] = field(default_factory=list)
+    imex_channel: bool = False
+    amd_driver: str | None = None
+    amd_blacklisted: bool = False
+    efa_devices: int = 0
+    containers: list[str] = field(default_factory=list)
+    has_pip: bool = False
+    has_tools: bool = False
+    authorized_keys: list[str] = field(default_factory=list)
+    disks: list[Disk] = field(default_factory=list)
+    mounts: list[Mount] = field(default_factory=list)
+    data_folder: str | None = None
+    staged: list[Staged] = field(default_factory=list)
+    engine: Installed | None = None
+    jobs: list[str] = field(default_factory=list)
+
+
+@dataclass
+class ReadFacts(Action):
+    def perform(self, report: Report) -> Any:
+        if not Path("/run/systemd/system").exists():
+            raise NodeError(
+                "this host does not run systemd. A container is not enough: use a machine."
+            )
+        _await_boot(report)
+        release = platform.freedesktop_os_release()
+        user = os.environ.get("SUDO_USER", "root")
+        data_folder = read(paths.DATA_POINTER)
+        data_folder = data_folder if data_folder and Path(data_folder).is_dir() else None
+        with ThreadPoolExecutor(8) as pool:
+            slow: dict[str, Any] = {
+                "addresses": pool.submit(_addresses),
+                "services": pool.submit(lambda: list(filter(is_active, _SERVICES))),
+                "packages": pool.submit(_packages),
+                "modules": pool.submit(lambda: [m for m in ("ib_umad",) if ask("modinfo", m)]),
+                "nvidia_driver": pool.submit(gpus.nvidia_driver),
+                "nvidia_fabric_ready": pool.submit(gpus.fabric_is_ready),
+                "containers": pool.submit(_containers),
+                "disks": pool.submit(list_disks),
+                "mounts": pool.submit(list_mounts),
+                "engine": pool.submit(installed),
+                "jobs": pool.submit(_jobs),
+            }
+        facts = Facts(
+            user=user,
+            boot_id=read("/proc/sys/kernel/random/boot_id") or "",
+            os_id=release.get("ID", ""),
+            os_version=release.get("VERSION_ID", ""),
+            os_codename=release.get("VERSION_CODENAME", ""),
+            arch=platform.machine(),
+            kernel=platform.release(),
+            intel_cpu="GenuineIntel" in (read("/proc/cpuinfo") or ""),
+            pci_ids=gpus.pci_ids(),
+            programs=list(filter(shutil.which, _PROGRAMS)),
+            imex_nodes=(read(IMEX_NODES) or "").split(),
+            imex_channel=Path(IMEX_CHANNEL).exists(),
+            amd_driver=gpus.amd_driver(),
+            amd_blacklisted=bool(re.search(r"blacklist=\S*amdgpu", read("/proc/cmdline") or "")),
+            efa_devices=len(gpus.efa_devices()),
+            has_pip=importlib.util.find_spec("pip") is not None,
+            has_tools=paths.tools().exists(),
+            authorized_keys=split_keys(read(keys_file(user)) or "")[1],
+            data_folder=data_folder,
+            staged=staged_models(Path(data_folder)) if data_folder else [],
+            **{name: future.result() for name, future in slow.items()},
+        )
+        return to_json(facts)
+
+
+def _await_boot(report: Report) -> None:
+    """cloud-init holds apt, and the Deep Learning AMI mounts its NVMe, after sshd is up."""
+    if (ask("systemctl", "show", "--value", "-p", "SystemState") or "").strip() == "starting":
+        report(text="waiting for the boot to finish")
+        ask("systemctl", "is-system-running", "--wait", timeout=600)
+
+
+def _addresses() -> list[Address]:
+    routes = json.loads(ask("ip", "-json", "-4", "route", "show", "default") or "[]")
+    routes.sort(key=lambda route: route.get("metric", 0))
+    default = routes[0].get("dev") if routes else None
+    return [
+        Address(link["ifname"], f"{entry['local']}/{entry['prefixlen']}", link["ifname"] == default)
+        for link in json.loads(ask("ip", "-json", "-4", "address", "show", "up") or "[]")
+        for entry in link.get("addr_info", [])
+        if entry.get("scope") == "global"
+    ]
+
+
+def _packages() -> dict[str, str]:
+    listing = ask(
+        "dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\n"
+    )
+    rows = (line.split() for line in (listing or "").splitlines())
+    return {row[1]: row[2] for row in rows if row[0] == "installed" and _PACKAGES.search(row[1])}
+
+
+def _containers() -> list[str]:
+    return (ask("docker", "ps", "--format", "{{.Names}}") or "").split()
+
+
+def _jobs() -> list[str]:
+    listing = ask("systemctl", "list-units", "--plain", "--no-legend", f"{UNIT_PREFIX}*") or ""
+    units = (line.split()[0] for line in listing.splitlines())
+    return [unit.removeprefix(UNIT_PREFIX).removesuffix(".service") for unit in units]

@@ -1,0 +1,61 @@
+"""The serving image: pulls it, and prepares what it needs beside it."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kimi_node import paths
+from kimi_node.action import Action, NodeError, Report, to_json
+from kimi_node.commands import Run
+from kimi_node.system import ask, run, write_atomically
+
+CACHE_PATH = "/cache"
+
+
+@dataclass
+class Image:
+    id: str
+    digests: list[str]  # each `repository@sha256:…`
+    pulled: bool = False
+
+
+def prepare_image(image: str, cache: Path, preparations: list[str]) -> dict[str, Path]:
+    """Returns the volumes that the engine needs: container path to host path."""
+    if not preparations:
+        return {CACHE_PATH: cache}
+    script = paths.PROGRAMS / "in_image.py"
+    write_atomically(script, paths.packaged("in_image.py"))
+    output = run(
+        *("docker", "run", "--rm", "--network", "host", "--entrypoint", "python3"),
+        *(f"--volume={script}:/in_image.py:ro", f"--volume={cache}:{CACHE_PATH}"),
+        *(image, "/in_image.py", CACHE_PATH, *preparations),
+    )
+    patched = json.loads(output.splitlines()[-1])
+    return {CACHE_PATH: cache} | {target: cache / name for target, name in patched.items()}
+
+
+@dataclass
+class PullImage(Action):
+    reference: str
+    # Tried out now, so that a patch that does not apply fails before the weights have arrived.
+    preparations: list[str] = field(default_factory=list)
+
+    def describe(self) -> str:
+        return f"docker pull {self.reference}"
+
+    def perform(self, report: Report) -> Any:
+        absent = ask("docker", "image", "inspect", self.reference) is None
+        if absent:
+            try:
+                Run(["docker", "pull", "--quiet", self.reference], attempts=4).perform(report)
+            except NodeError as error:
+                fix = "Check `serve.image` and `mirrors.registry`, or run `sudo docker login`."
+                raise NodeError(f"{error}\n{fix}") from None
+        with tempfile.TemporaryDirectory(dir=paths.PROGRAMS) as scratch:
+            prepare_image(self.reference, Path(scratch), self.preparations)
+        details = json.loads(run("docker", "image", "inspect", self.reference))[0]
+        return to_json(Image(details["Id"], details.get("RepoDigests") or [], absent))

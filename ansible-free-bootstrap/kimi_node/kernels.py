@@ -1,0 +1,110 @@
+"""Compiled kernels, kept on the node and in shared storage so that later starts are warm."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tarfile
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from kimi_node import paths
+from kimi_node.action import Action, Report
+from kimi_node.system import is_active, read
+from kimi_node.weights.manifest import is_safe_path
+from kimi_node.weights.stores import Location, open_store
+from kimi_node.weights.transfer import SourceError
+
+
+def cache_key(pinned_image: str, gpu: str, rank: int) -> str:
+    return f"kernels/{pinned_image.rpartition(':')[2]}/{gpu}/rank-{rank}"
+
+
+def _is_lock(path: Path) -> bool:
+    """A kill during compilation leaves these behind, and AITER then waits for ever."""
+    return path.name == "lock" or path.name.startswith("lock_") or path.suffix == ".lock"
+
+
+def _kernels(folder: Path) -> list[Path]:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return [file for file in files if not file.is_symlink() and not _is_lock(file)]
+
+
+def _shared_note(folder: Path) -> Path:
+    return folder.with_suffix(".shared")
+
+
+def _summary(folder: Path, store: Location) -> str:
+    return f"{len(_kernels(folder))} files in {store.name}"
+
+
+def pack(folder: Path, archive: Path) -> None:
+    with tarfile.open(archive, "w", dereference=True) as tar:
+        for file in _kernels(folder):
+            tar.add(file, file.relative_to(folder).as_posix())
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Plain files only, and never outside the folder. Times stay, as ninja goes by them."""
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            content = tar.extractfile(member) if member.isreg() else None
+            if content is None or not is_safe_path(member.name):
+                raise tarfile.TarError(f"it holds {member.name!r}")
+            target = folder / member.name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            target.chmod(member.mode & 0o755)
+            os.utime(target, (member.mtime, member.mtime))
+
+
+@dataclass
+class RestoreKernels(Action):
+    data_folder: str
+    key: str
+    store: Location | None
+
+    def describe(self) -> str:
+        return "prepare the kernel cache"
+
+    def perform(self, report: Report) -> None:
+        folder = Path(self.data_folder, self.key)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        if self.store and not folder.exists():
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                archive, unpacked = Path(scratch, "cache.tar"), Path(scratch, "cache")
+                try:
+                    if open_store(self.store).get_file(f"{self.key}.tar", archive):
+                        unpacked.mkdir()
+                        unpack(archive, unpacked)
+                        unpacked.rename(folder)
+                        _shared_note(folder).write_text(_summary(folder, self.store))
+                except (SourceError, tarfile.TarError) as error:
+                    report(warning=f"the shared kernel cache is not used: {error}")
+        folder.mkdir(exist_ok=True)
+        if not is_active(paths.ENGINE):
+            for lock in [path for path in folder.rglob("*") if path.is_file() and _is_lock(path)]:
+                lock.unlink()
+
+
+@dataclass
+class ShareKernels(Action):
+    data_folder: str
+    key: str
+    store: Location
+
+    def describe(self) -> str:
+        return "copy the kernel cache to shared storage"
+
+    def perform(self, report: Report) -> bool:
+        """Returns whether it uploaded: only a cache that has grown since it was last shared is."""
+        folder = Path(self.data_folder, self.key)
+        if read(_shared_note(folder)) == _summary(folder, self.store) or not _kernels(folder):
+            return False
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            pack(folder, Path(scratch, "cache.tar"))
+            open_store(self.store).put_file(f"{self.key}.tar", Path(scratch, "cache.tar"))
+        _shared_note(folder).write_text(_summary(folder, self.store))
+        return True

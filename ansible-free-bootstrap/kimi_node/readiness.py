@@ -1,0 +1,112 @@
+"""Waits for a right answer, or for the rank to die."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import re
+import threading
+import time
+import urllib.error
+import urllib.request
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from kimi_node import engine, paths
+from kimi_node.action import Action, NodeError, Report
+from kimi_node.system import ask, is_active
+
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# Thinking uses up the limit too, and a small one leaves the answer empty.
+_MAX_TOKENS = 512
+
+
+@dataclass
+class Question:
+    url: str
+    model: str
+    text: str
+    answer: str
+    seconds: float
+
+
+def is_healthy(url: str) -> bool:
+    try:
+        with _DIRECT.open(f"{url}/health", timeout=5):
+            return True
+    except (OSError, http.client.HTTPException):
+        return False
+
+
+def get_known_answer(question: Question, api_key: str | None) -> str:
+    body = {
+        "model": question.model,
+        "messages": [{"role": "user", "content": question.text}],
+        "max_tokens": _MAX_TOKENS,
+        "temperature": 0,
+        "reasoning_effort": "low",
+    }
+    headers = {"Content-Type": "application/json"}
+    headers |= {"Authorization": f"Bearer {api_key}"} if api_key else {}
+    url = f"{question.url}/v1/chat/completions"
+    try:
+        request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+        with _DIRECT.open(request, timeout=question.seconds) as reply:
+            content = str(json.load(reply)["choices"][0]["message"].get("content") or "")
+    except urllib.error.HTTPError as error:
+        detail = error.read(500).decode(errors="replace")
+        raise NodeError(f"the known question got HTTP {error.code}: {detail}") from None
+    except (OSError, http.client.HTTPException, ValueError, LookupError) as error:
+        raise NodeError(f"the known question got no answer: {error!r}") from None
+    if not re.search(rf"(?<!\w){re.escape(question.answer)}(?!\w)", content, re.IGNORECASE):
+        raise NodeError(
+            f"the server is up but answers wrongly. Asked {question.text!r}, it said "
+            f"{content[:200]!r}, without {question.answer!r}. "
+            "`bootstrap --restart` starts it afresh."
+        )
+    return content.strip()
+
+
+def engine_log(lines: int) -> str:
+    """The end of the log of the present settings' run."""
+    since = f"--since=@{int(paths.ENGINE_REQUEST.stat().st_mtime)}"
+    ask("journalctl", "--sync")
+    query = (f"--unit={paths.ENGINE}", since, f"--lines={lines}", "--output=cat", "--no-pager")
+    return (ask("journalctl", *query) or "").strip()
+
+
+@dataclass
+class AwaitEngine(Action):
+    """Without a question this is a headless rank, which is watched until the controller leaves."""
+
+    question: Question | None
+
+    def perform(self, report: Report) -> str:
+        answer: Future[str] = Future()
+        if self.question:
+            threading.Thread(target=self._ask, args=(self.question, answer), daemon=True).start()
+        shown = 0.0
+        while is_active(paths.ENGINE):
+            if answer.done() and not answer.exception():
+                return answer.result()
+            if answer.done():
+                raise NodeError(f"{answer.exception()}\nThe rank's log ends:\n{engine_log(60)}")
+            if time.monotonic() - shown > 2:
+                report(text=engine_log(1)[-200:] if shown else "loading")
+                shown = time.monotonic()
+            time.sleep(0.25)
+        raise NodeError(f"the rank died. Its log ends:\n{engine_log(60)}")
+
+    @staticmethod
+    def _ask(question: Question, answer: Future[str]) -> None:
+        try:
+            deadline = time.monotonic() + question.seconds
+            while not is_healthy(question.url):
+                if time.monotonic() > deadline:
+                    fix = "If it is still loading, raise `serve.ready.timeout`."
+                    raise NodeError(f"no answer after {question.seconds:.0f} s. {fix}")
+                time.sleep(0.25)
+            running = engine.load()
+            answer.set_result(get_known_answer(question, running.api_key if running else None))
+        except Exception as error:
+            answer.set_exception(error)

@@ -1,0 +1,1 @@
+"""Moves a model's files from where they are to where they are needed, and verifies them."""

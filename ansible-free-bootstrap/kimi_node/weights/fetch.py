@@ -1,0 +1,265 @@
+"""Makes a node's model folders match their manifests."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kimi_node.action import Action, NodeError, Report, to_json
+from kimi_node.system import locked, read, write_atomically
+from kimi_node.weights import adopt
+from kimi_node.weights.download import Meter, Source, Unavailable, download, require_room
+from kimi_node.weights.folder import ModelFolder, staged_models
+from kimi_node.weights.hub import Hub
+from kimi_node.weights.manifest import Entry, Manifest
+from kimi_node.weights.peers import CHECKING, DONE, FETCHING, GONE, Group, Peer, Swarm, file_key
+from kimi_node.weights.stores import Location, Store, open_store
+from kimi_node.weights.transfer import CONNECTIONS, SourceError
+
+# One file is hashed by one core, so speed comes from several files at once.
+FILES_AT_ONCE = min(CONNECTIONS, 32)
+
+
+@dataclass
+class Wanted:
+    repository: str
+    revision: str
+
+
+@dataclass
+class Found:
+    manifest: Manifest
+    revision: str
+    in_store: bool
+
+
+@dataclass
+class Lookup:
+    models: list[Found]
+    peer_token: str = field(repr=False)
+
+
+@dataclass
+class FindManifests(Action):
+    """Runs on one node for all, so that every node gets the same commit."""
+
+    data_folder: str
+    wanted: list[Wanted]
+    hub: Hub
+    store: Location | None
+
+    def describe(self) -> str:
+        return f"list {', '.join(f'{w.repository}@{w.revision}' for w in self.wanted)}"
+
+    def perform(self, report: Report) -> Any:
+        # It is kept, so that a second bootstrap sends the same job and attaches to the running one.
+        token_file = Path(self.data_folder, "peer-token")
+        if not read(token_file):
+            write_atomically(token_file, secrets.token_urlsafe(32).encode(), 0o600)
+        models = [self._find(wanted, report) for wanted in self.wanted]
+        return to_json(Lookup(models, read(token_file) or ""))
+
+    def _find(self, wanted: Wanted, report: Report) -> Found:
+        data, local, shared = Path(self.data_folder), None, None
+        for staged in staged_models(data):
+            if staged.answers(wanted.repository, wanted.revision):
+                local = ModelFolder.open(data, staged.repository, staged.commit).manifest
+        if self.store:
+            try:
+                revision = local.commit if local else wanted.revision
+                shared = open_store(self.store).manifest(wanted.repository, revision)
+            except SourceError as error:
+                report(warning=f"{error}; the Hub is used instead")
+        manifest = local or shared or self.hub.manifest(wanted.repository, wanted.revision)
+        return Found(manifest, wanted.revision, shared is not None)
+
+
+@dataclass
+class FetchModels(Action):
+    """Returns how many files it added or repaired."""
+
+    data_folder: str
+    models: list[Found]
+    hub: Hub
+    store: Location | None = None
+    group: Group | None = None
+    adopt: list[str] = field(default_factory=list)
+    verify: bool = False
+
+    def describe(self) -> str:
+        return f"stage {', '.join(found.manifest.repository for found in self.models)}"
+
+    def perform(self, report: Report) -> int:
+        data = Path(self.data_folder)
+        with locked(data / "lock"), Swarm(self.group or Group([""], 0, "")) as swarm:
+            fetch = _Fetch(self, swarm, report)
+            added = fetch.take_stock()
+            needed = sum(file.entry.size - file.resumable for file in fetch.missing)
+            require_room(
+                data, needed, "Free some, or set `storage.path` or `storage.format_devices`."
+            )
+            swarm.advance(FETCHING, until=lambda peer: peer.state != CHECKING)
+            fetch.download_missing()
+            for folder in fetch.folders:
+                folder.require_whole()
+            if swarm.peers:
+                report(text="serving the other nodes")
+            swarm.advance(DONE, until=lambda peer: peer.state in (DONE, GONE))
+        return added
+
+
+@dataclass(eq=False)
+class _File:
+    folder: ModelFolder
+    entry: Entry
+    origins: list[Source]
+    own_copies: list[Source] = field(default_factory=list)
+    owner: int = 0
+
+    @property
+    def key(self) -> str:
+        return file_key(self.folder.manifest, self.entry)
+
+    @property
+    def resumable(self) -> int:
+        partial = self.folder.partial(self.entry)
+        return partial.stat().st_size if partial.exists() else 0
+
+
+class _Fetch:
+    def __init__(self, request: FetchModels, swarm: Swarm, report: Report) -> None:
+        self._request, self._swarm, self._report = request, swarm, report
+        self._places = [*map(Path, request.adopt), *adopt.usual_caches()]
+        self._failure: BaseException | None = None
+        self._running = 0
+        self.folders: list[ModelFolder] = []
+        self._files: list[_File] = []
+        self.missing: list[_File] = []
+        store = open_store(request.store) if request.store else None
+        for found in request.models:
+            folder = ModelFolder(Path(request.data_folder), found.manifest)
+            folder.create()
+            folder.note("revisions", found.revision)
+            origins: list[Source] = [request.hub]
+            if store and found.in_store:
+                folder.note("shared", store.name)
+                origins.insert(0, store)
+            self.folders.append(folder)
+            self._files += [_File(folder, entry, origins) for entry in found.manifest.files]
+        # Every node works out the same owners: the largest files first, each to the least loaded.
+        self._files.sort(key=lambda file: (-file.entry.size, file.key))
+        loads = [0] * len(swarm.group.members)
+        for file in self._files:
+            file.owner = loads.index(min(loads))
+            loads[file.owner] += file.entry.size
+
+    def take_stock(self) -> int:
+        """Verifies or adopts what is on the node. Returns how many files were not in place."""
+        total = sum(file.entry.size for file in self._files)
+        meter = Meter("checking", total, 0, self._report)
+        with meter, ThreadPoolExecutor(min(os.cpu_count() or 1, 32)) as pool:
+            in_place = sum(pool.map(lambda file: self._check(file, meter), self._files))
+        self.missing = [file for file in self._files if file.key not in self._swarm.offered]
+        return len(self._files) - in_place
+
+    def _check(self, file: _File, meter: Meter) -> bool:
+        folder, entry = file.folder, file.entry
+        trusted = not self._request.verify and folder.is_verified(entry)
+        in_place = trusted or folder.verify(entry)
+        copies = [] if in_place else list(adopt.candidates(self._places, folder.manifest, entry))
+        if in_place or any(adopt.link(folder, entry, copy) for copy in copies):
+            self._swarm.offered[file.key] = folder.files / entry.path
+        else:
+            file.own_copies = [adopt.OwnFile(copy) for copy in copies]
+        meter.add(entry.size)
+        return in_place
+
+    def download_missing(self) -> None:
+        total = sum(file.entry.size for file in self._files)
+        done = total - sum(file.entry.size for file in self.missing)
+        # Peers have workers of their own, so that copying from them overlaps the origin's time.
+        lanes = [False] * FILES_AT_ONCE + [True] * (FILES_AT_ONCE // 2 if self._swarm.peers else 0)
+        with Meter("downloading", total, done, self._report) as meter:
+            workers = [
+                threading.Thread(target=self._work, args=(lane, meter), daemon=True)
+                for lane in lanes
+            ]
+            for worker in workers:
+                worker.start()
+            for worker in workers:
+                worker.join()
+        if self._failure:
+            raise self._failure
+
+    def _work(self, from_peers: bool, meter: Meter) -> None:
+        while claim := self._claim(from_peers):
+            file, peer = claim
+            try:
+                self._get(file, peer, meter)
+            except Exception as error:
+                self._failure = self._failure or error
+            with self._swarm.changed:
+                self._running -= 1
+                self._swarm.changed.notify_all()
+
+    def _claim(self, from_peers: bool) -> tuple[_File, Peer | None] | None:
+        with self._swarm.changed:
+            while not self._failure and (self.missing or self._running):
+                for file in self.missing:
+                    peer = None if file.own_copies else self._holder(file)
+                    if peer if from_peers else not peer and self._is_mine(file):
+                        self.missing.remove(file)
+                        self._running += 1
+                        return file, peer
+                self._swarm.changed.wait()
+        return None
+
+    def _in_turn(self, file: _File) -> list[Peer | None]:
+        """The members from the file's owner onwards. None is this node."""
+        members = self._swarm.group.members
+        return [
+            self._swarm.peers.get(name) for name in members[file.owner :] + members[: file.owner]
+        ]
+
+    def _holder(self, file: _File) -> Peer | None:
+        peers = (peer for peer in self._in_turn(file) if peer and peer.is_usable)
+        return next((peer for peer in peers if file.key in peer.files), None)
+
+    def _is_mine(self, file: _File) -> bool:
+        """A file goes to the next member once its owner is gone, or is done without offering it."""
+        working = (p for p in self._in_turn(file) if not p or (p.is_usable and p.state != DONE))
+        return bool(file.own_copies) or next(working) is None
+
+    def _get(self, file: _File, peer: Peer | None, meter: Meter) -> None:
+        folder, entry = file.folder, file.entry
+        partial = folder.partial(entry)
+        if peer or file.own_copies:
+            try:
+                download(
+                    folder.manifest, entry, partial, [peer] if peer else file.own_copies, meter, 1
+                )
+            except Unavailable:
+                self._put_back(file, peer)
+                return
+        else:
+            for source in download(folder.manifest, entry, partial, file.origins, meter):
+                if isinstance(source, Store):
+                    self._report(warning=f"{source.name} lacks a right {entry.path}; run `stage`")
+                    with contextlib.suppress(NodeError):
+                        source.mark_damaged(folder.manifest, entry)
+        folder.accept(entry, partial)
+        self._swarm.offered[file.key] = folder.files / entry.path
+
+    def _put_back(self, file: _File, peer: Peer | None) -> None:
+        with self._swarm.changed:
+            if peer and not peer.distrusted:
+                self._report(warning=f"peer {peer.name} failed; going on without it")
+                peer.distrusted = True
+            file.own_copies = []
+            self.missing.append(file)
