@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -64,7 +65,10 @@ def _dial(target: Target, cleanup: ExitStack) -> paramiko.Transport:
             sock, theirs = socket.socketpair()
             with theirs:
                 proxy = subprocess.Popen(
-                    target.proxy_command, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=proxy_errors
+                    target.proxy_command,
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
+                    stderr=proxy_errors,
                 )
             for undo in (proxy.wait, proxy.kill, sock.close):
                 cleanup.callback(undo)
@@ -105,7 +109,7 @@ class Connection:
         self._transport: paramiko.Transport | None = None
         self._closed = threading.Event()
 
-    def transport(self) -> paramiko.Transport:
+    def transport(self, on_failure: Callable[[str], None] = lambda _: None) -> paramiko.Transport:
         with self._lock:
             deadline = time.monotonic() + self._patience
             while not (self._transport and self._transport.is_active()):
@@ -114,9 +118,10 @@ class Connection:
                     raise Failed(f"{self.target.name}: the connection is closed")
                 try:
                     self._transport = _dial(self.target, self._cleanup)
-                except Unreachable:
+                except Unreachable as error:
                     if time.monotonic() > deadline:
                         raise
+                    on_failure(str(error))
                     self._closed.wait(1)
             self._patience = 60
             return self._transport

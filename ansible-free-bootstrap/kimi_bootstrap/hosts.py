@@ -31,6 +31,10 @@ class Host:
     def name(self) -> str:
         return self.node.name
 
+    def connect(self, report: Report) -> bool:
+        self.connection.transport(lambda why: report(text=f"waiting; {why.partition(': ')[2]}"))
+        return False
+
     def read_facts(self, report: Report) -> bool:
         report(text="reading facts")
         self.facts = from_json(Facts, self.connection.perform(ReadFacts(), report))

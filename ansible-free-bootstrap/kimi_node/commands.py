@@ -38,9 +38,11 @@ class Run(Action):
     argv: list[str]
     env: dict[str, str] = field(default_factory=dict)
     attempts: int = 1
+    # The command without its boilerplate.
+    gist: list[str] | None = None
 
     def describe(self) -> str:
-        return shlex.join(self.argv)
+        return shlex.join(self.gist or self.argv)
 
     def perform(self, report: Report) -> None:
         _retry(self.attempts, lambda: run(*self.argv, env=self.env), report)

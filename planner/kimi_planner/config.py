@@ -1,6 +1,7 @@
 """Pulumi config to `Settings`: the one reader behind `plan` and `pulumi up`."""
 
 import json
+import re
 import types
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -30,6 +31,17 @@ class Config:
     secrets: dict[str, str] = field(default_factory=dict)
     # Plain values of other namespaces, such as `aws:profile`.
     foreign: dict[str, str] = field(default_factory=dict)
+    # Our settings under their own names, with the values still as typed.
+    typed: dict[str, Any] = field(default_factory=dict)
+
+    def with_values(self, **values: Any) -> "Config":
+        """The same config, with top-level settings that the command line or the hosts supply."""
+        changed = config_of(self.typed | values)
+        findings = list(dict.fromkeys([*self.findings, *changed.findings]))
+        lines = {k: n for k, n in self.lines.items() if re.split(r"[.[]", k)[0] not in values}
+        return replace(
+            self, settings=changed.settings, typed=changed.typed, findings=findings, lines=lines
+        )
 
     def locate(self, finding: Finding) -> Finding:
         """Adds the file, and the line of the finding's key or of its nearest parent."""
@@ -58,6 +70,11 @@ def read_engine_config(
     secure = Node({"secure": Node("", 0)}, 0)
     nodes = {key: secure if key in secret_keys else Node(text, 0) for key, text in values.items()}
     return read_config(nodes, project)
+
+
+def config_of(values: Mapping[str, Any]) -> Config:
+    """Reads Python values that are named and nested as in a stack file."""
+    return read_config({key: _tree(v, 0, 20) for key, v in values.items()})
 
 
 def read_config(entries: Mapping[str, Node], project: str = NAMESPACE) -> Config:
@@ -92,11 +109,13 @@ class _Reader:
             else:
                 plain.append((name, _from_json_text(node)))
         data = self._section(Settings, plain, ())
-        cloud_region = self.config.foreign.get(f"{str(data.get('provider')).strip().lower()}:region")
+        cloud_region = self.config.foreign.get(
+            f"{str(data.get('provider')).strip().lower()}:region"
+        )
         if cloud_region and data.setdefault("region", cloud_region) != cloud_region:
             problem = f"differs from the provider's region, {shown(cloud_region)}"
             self.report("bad-value", ("region",), problem, "keep one of the two")
-        self.config.settings = self._validate(data)
+        self.config.settings, self.config.typed = self._validate(data), data
         return self.config
 
     def _secret(self, name: str, key: str, node: Node) -> None:
@@ -210,7 +229,7 @@ def _tree(value: Any, line: int, depth: int) -> Node:
         return Node({key: _tree(item, line, depth - 1) for key, item in value.items()}, line)
     if isinstance(value, list):
         return Node([_tree(item, line, depth - 1) for item in value], line)
-    return Node(json.dumps(value) if isinstance(value, bool) else value, line)
+    return Node(json.dumps(value) if isinstance(value, int | float) else value, line)
 
 
 def all_paths(model: type[Section] = Settings) -> Iterator[str]:

@@ -12,6 +12,7 @@ VERSION = 1
 # The names of the stack outputs. Each secret is an output of its own.
 INVENTORY_OUTPUT = "inventory"
 STORAGE_OUTPUT = "storage"
+STAGING_OUTPUT = "staging"
 SSH_KEY_OUTPUT = "ssh_private_key"
 STORAGE_URL_OUTPUT = "storage_url"
 
@@ -49,6 +50,17 @@ class SharedStorage(Stored):
     lustre_source: str | None = None
 
 
+class Staging(Stored):
+    """Where `stage` launches its temporary instance."""
+
+    instance_type: str
+    subnet: str
+    security_group: str
+    instance_profile: str
+    token_parameter: str
+    tags: dict[str, str]
+
+
 class Inventory(Stored):
     version: int = VERSION
     provider: str
@@ -58,6 +70,8 @@ class Inventory(Stored):
     storage: SharedStorage | None = None
     # What the provider offers. The stack's own `mirrors` come first.
     mirrors: dict[str, str] = {}
+    # Every blank NVMe disk is the machine's own scratch space, as on OCI's GPU shapes.
+    scratch_nvme: bool = False
     # Why there are no nodes yet.
     waiting: str | None = None
 
@@ -86,10 +100,12 @@ def read_inventory(stored: dict[str, Any]) -> Inventory:
 
 
 def named_storage(settings: Settings) -> SharedStorage | None:
-    """Shared storage that the stack file describes in full, with nothing to create."""
+    """Shared storage that exists already, and that the stack file names."""
     storage = settings.storage
     if storage.shared_path:
         return SharedStorage(kind="path", path=storage.shared_path)
+    if storage.bucket and settings.provider == "oci" and not storage.endpoint:
+        return SharedStorage(kind="url", bucket=storage.bucket, region=settings.region)
     if storage.bucket:
         region = storage.region or settings.region or "us-east-1"
         return SharedStorage(
@@ -98,9 +114,8 @@ def named_storage(settings: Settings) -> SharedStorage | None:
     return None
 
 
-def ssh_inventory(cluster: Cluster) -> Inventory:
-    settings = cluster.settings
-    nodes = [
+def ssh_nodes(settings: Settings, positions: list[tuple[int, int]]) -> list[Node]:
+    return [
         Node(
             id=host.host,
             replica=replica,
@@ -111,8 +126,10 @@ def ssh_inventory(cluster: Cluster) -> Inventory:
             user=settings.ssh.user,
             jump_host=settings.ssh.jump_host,
         )
-        for host, (replica, rank) in zip(settings.hosts, cluster.positions, strict=True)
+        for host, (replica, rank) in zip(settings.hosts, positions, strict=True)
     ]
-    return Inventory(
-        provider="ssh", gpu=cluster.gpu.key, nodes=nodes, storage=named_storage(settings)
-    )
+
+
+def ssh_inventory(cluster: Cluster) -> Inventory:
+    nodes, storage = ssh_nodes(cluster.settings, cluster.positions), named_storage(cluster.settings)
+    return Inventory(provider="ssh", gpu=cluster.gpu.key, nodes=nodes, storage=storage)

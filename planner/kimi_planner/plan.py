@@ -1,13 +1,11 @@
 """A checked plan: settings that passed every rule, and what follows from them."""
 
-import json
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from kimi_planner import catalog, rules
 from kimi_planner.cluster import Cluster
-from kimi_planner.config import NAMESPACE, Config, read_engine_config
+from kimi_planner.config import Config, config_of
 from kimi_planner.cost import cost_of
 from kimi_planner.findings import Finding, Refused, has_errors, refuse
 from kimi_planner.recipe import Link, Model, Rank, Recipe, checkpoint_model
@@ -76,15 +74,7 @@ def make_plan(config: Config) -> Plan:
 
 def plan_for(**settings: Any) -> Plan:
     """A plan from Python values, named as in a stack file: `plan_for(provider="aws", …)`."""
-    return make_plan(read_engine_config(_as_config(settings), frozenset(), NAMESPACE))
-
-
-def _as_config(settings: Mapping[str, Any]) -> dict[str, str]:
-    return {
-        key: value if isinstance(value, str) else json.dumps(value)
-        for key, value in settings.items()
-        if value is not None
-    }
+    return make_plan(config_of(settings))
 
 
 def _judge(settings: Settings) -> tuple[list[Finding], Recipe | None]:

@@ -28,7 +28,9 @@ def rules_table() -> str:
     for rule in sorted(RULES.values(), key=lambda rule: rule.name):
         source = rule.source or ""
         source = f"[link]({source})" if source.startswith("https://") else source
-        rows += f"| `{rule.name}` | {effect.get(rule.kind, 'informs')} | {rule.summary} | {source} |\n"
+        rows += (
+            f"| `{rule.name}` | {effect.get(rule.kind, 'informs')} | {rule.summary} | {source} |\n"
+        )
     return f"| Rule | Effect | Checks that | Source |\n|---|---|---|---|\n{rows}"
 
 
@@ -76,7 +78,8 @@ def _default(info: FieldInfo) -> str:
 
 def _object(model: type[Section]) -> Schema:
     properties = {
-        name: _schema(info.annotation) | ({"description": info.description} if info.description else {})
+        name: _schema(info.annotation)
+        | ({"description": info.description} if info.description else {})
         for name, info in model.model_fields.items()
     }
     kind = ["object", "string"] if model is Host else "object"

@@ -50,9 +50,9 @@ class Capacity(Section):
     type: Annotated[Market, _choice(Market)] | None = Field(
         None, description="How nodes are paid for. Default: on demand, where that is sold."
     )
-    id: Annotated[str, _like(r"cr-[0-9a-f]+", "a reservation id", "cr-0123456789abcdef0")] | None = (
-        Field(None, description="AWS: the reservation or Capacity Block that you already hold.")
-    )
+    id: (
+        Annotated[str, _like(r"cr-[0-9a-f]+", "a reservation id", "cr-0123456789abcdef0")] | None
+    ) = Field(None, description="AWS: the reservation or Capacity Block that you already hold.")
     zone: Id | None = Field(
         None,
         description="The availability zone (AWS) or domain (OCI). Default on AWS: that of the "
@@ -156,9 +156,9 @@ class Serve(Section):
     checkpoint: Annotated[
         str, BeforeValidator(lambda value: values.one_of(catalog.checkpoints())(value))
     ] = Field("native", description="`native`, `nvfp4` (Blackwell) or `quark` (AMD).")
-    repository: (
-        Annotated[str, _like(REPOSITORY, "a Hub repository", "owner/name")] | None
-    ) = Field(None, description="Another Hub repository than the checkpoint's own.")
+    repository: Annotated[str, _like(REPOSITORY, "a Hub repository", "owner/name")] | None = Field(
+        None, description="Another Hub repository than the checkpoint's own."
+    )
     revision: (
         Annotated[str, _like(r"\w[\w.-]*(/\w[\w.-]*)*", "a revision", "main, or a commit")] | None
     ) = Field(None, description="A commit, branch or tag. Nodes keep the commit that they staged.")

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kimi_planner import catalog
 from kimi_planner.config import NAMESPACE, Config, read_config
 from kimi_planner.findings import Finding, Refused, did_you_mean, refuse, shown
 from kimi_planner.yaml_tree import MAX_BYTES, Node, read_tree
@@ -20,6 +21,7 @@ class Project:
     stacks_dir: Path
     # Config in Pulumi.yaml holds for every stack that does not set the key itself.
     defaults: dict[str, Node]
+    backend: str | None
 
     @property
     def folder(self) -> Path:
@@ -34,14 +36,21 @@ class Project:
 
     def selected_stack(self) -> str | None:
         """Where `pulumi stack select` keeps its choice."""
-        home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
         digest = hashlib.sha1(os.fsencode(self.file)).hexdigest()
-        try:
-            workspace = (home / "workspaces" / f"{self.name}-{digest}-workspace.json").read_bytes()
-            selected = json.loads(workspace).get("stack")
-        except (OSError, ValueError):
-            selected = None
-        return os.environ.get("PULUMI_STACK") or selected
+        workspace = f"workspaces/{self.name}-{digest}-workspace.json"
+        return os.environ.get("PULUMI_STACK") or _pulumi_note(workspace, "stack")
+
+    def has_local_state(self) -> bool:
+        chosen = os.environ.get("PULUMI_BACKEND_URL") or self.backend
+        return (chosen or _pulumi_note("credentials.json", "current") or "").startswith("file://")
+
+
+def _pulumi_note(file: str, key: str) -> str | None:
+    home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
+    try:
+        return str(json.loads((home / file).read_bytes())[key])
+    except (OSError, ValueError, LookupError):
+        return None
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,13 @@ class Stack:
     name: str
     file: Path
     project: Project | None
+
+    @property
+    def typed(self) -> str:
+        """What `--stack` takes for it, in the current folder."""
+        here = self.project and Path.cwd().is_relative_to(self.project.folder)
+        by_name = here and self.project and self.project.stack_file(self.name) == self.file
+        return self.name if by_name else _display(self.file)
 
     def read(self) -> Config:
         return read_stack_file(self.file, self.project)
@@ -65,7 +81,9 @@ def find_project(start: Path) -> Project | None:
 def find_stack(name_or_path: str | None, start: Path | None = None) -> Stack:
     """The stack that `--stack` names; without it, the selected one."""
     start = start or Path.cwd()
-    if name_or_path and (name_or_path.endswith((".yaml", ".yml")) or (start / name_or_path).is_file()):
+    if name_or_path and (
+        name_or_path.endswith((".yaml", ".yml")) or (start / name_or_path).is_file()
+    ):
         file = Path(os.path.abspath(start / name_or_path))
         return Stack(file.stem.removeprefix("Pulumi."), file, find_project(file.parent))
     project = find_project(start)
@@ -107,6 +125,11 @@ def read_stack_file(file: Path, project: Project | None = None) -> Config:
     config.file = _display(file)
     config.lines[""] = top["config"].line
     config.findings[:0] = findings
+    is_cloud = config.settings and config.settings.provider in catalog.clouds()
+    if is_cloud and project and project.has_local_state():
+        problem = "the state is a file on this machine, so nobody else can tear this stack down"
+        fix = "use a shared backend, such as `pulumi login s3://BUCKET`"
+        config.findings.append(Finding("local-state", "warning", "provider", problem, fix))
     return config
 
 
@@ -121,7 +144,9 @@ def _read_project(file: Path) -> Project:
         fields = node.value if isinstance(node.value, dict) else {"value": node}
         if value := fields.get("value") or fields.get("default"):
             defaults[key.removeprefix(f"{name}:")] = value
-    return Project(file, name, file.parent / text.get("stackConfigDir", ""), defaults)
+    backend = top["backend"].plain() if "backend" in top else None
+    url = backend.get("url") if isinstance(backend, dict) else None
+    return Project(file, name, file.parent / text.get("stackConfigDir", ""), defaults, url)
 
 
 def _read_yaml(file: Path) -> tuple[Node, list[Finding]]:

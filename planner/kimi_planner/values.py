@@ -29,7 +29,7 @@ def exact_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str | int | float):
-        found = {dict: "a mapping", list: "a list"}.get(type(value), "nothing")
+        found = {"dict": "a mapping", "list": "a list"}.get(type(value).__name__, "nothing")
         raise BadValue(f"expected a single value, found {found}", "write one value, in quotes")
     if re.search("[\0\ud800-\udfff]", str(value)):
         raise BadValue("holds a character that no command line can carry", "remove it")

@@ -104,7 +104,9 @@ class _Builder:
         self._spend(1, len(getattr(event, "value", "")))
         node = Node(None, line, anchored=event.anchor is not None)
         if getattr(event, "tag", None) not in (None, "!", "tag:yaml.org,2002:str"):
-            raise _refusal("syntax", line, "YAML tags are not read", "remove it, or quote the value")
+            raise _refusal(
+                "syntax", line, "YAML tags are not read", "remove it, or quote the value"
+            )
         if isinstance(event, yaml.ScalarEvent):
             node.value = None if event.implicit[0] and event.value in _NULLS else event.value
         elif isinstance(event, yaml.SequenceStartEvent):

@@ -8,17 +8,26 @@ _APT = ["apt-get", "--yes", "--quiet", "-o", "DPkg::Lock::Timeout=300"]
 
 def update() -> Run:
     # The lock timeout does not cover the package lists' lock, so this is retried instead.
-    return Run([*_APT, "update"], _ENV, attempts=6)
+    return Run([*_APT, "update"], _ENV, attempts=6, gist=["apt-get", "update"])
 
 
 def install(*packages: str) -> Run:
     options = ["--no-install-recommends", "--allow-change-held-packages", "--allow-downgrades"]
     options += ["-o", "Dpkg::Options::=--force-confold"]
-    return Run([*_APT, "install", *options, *packages], _ENV, attempts=3)
+    return Run(
+        [*_APT, "install", *options, *packages],
+        _ENV,
+        attempts=3,
+        gist=["apt-get", "install", *packages],
+    )
 
 
 def remove(*packages: str) -> Run:
-    return Run([*_APT, "remove", "--allow-change-held-packages", *packages], _ENV)
+    return Run(
+        [*_APT, "remove", "--allow-change-held-packages", *packages],
+        _ENV,
+        gist=["apt-get", "remove", *packages],
+    )
 
 
 def is_apt(action: object) -> bool:

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from urllib.parse import quote
 
 from kimi_node.action import NodeError
@@ -34,6 +34,8 @@ class Location:
     url: str | None = field(default=None, repr=False)
     access_key: str | None = field(default=None, repr=False)
     secret_key: str | None = field(default=None, repr=False)
+    # Only in the operator's own process: gives (access key, secret key, token), always fresh.
+    get_keys: Any = None
 
 
 class _FileSink:
@@ -151,6 +153,10 @@ class S3Store(Store):
         if location.access_key and location.secret_key:
             provider = auth.AwsCredentialsProvider.new_static(
                 location.access_key, location.secret_key
+            )
+        elif location.get_keys:
+            provider = auth.AwsCredentialsProvider.new_delegate(
+                lambda: auth.AwsCredentials(*location.get_keys())
             )
         else:
             provider = auth.AwsCredentialsProvider.new_default_chain()

@@ -39,7 +39,9 @@ _RESERVED_VARIABLES = {
 def reserved_argument(recipe: Recipe) -> Problems:
     """No extra argument changes ranks, parsers, the listen address or the weights."""
     for argument in recipe.extra:
-        name = "--data-parallel-size" if argument.name.startswith("--data-parallel") else argument.name
+        name = (
+            "--data-parallel-size" if argument.name.startswith("--data-parallel") else argument.name
+        )
         if name in _RESERVED and argument not in recipe.own_arguments:
             problem, fix = _RESERVED[name]
             yield Problem(_EXTRA, f"{argument.spelling} {problem}", fix)
@@ -117,4 +119,6 @@ def unknown_variable(recipe: Recipe) -> Problems:
         if name.startswith("VLLM_") and name not in known:
             hint = did_you_mean(name, known, "")
             problem = f"vLLM {recipe.release.version} does not read it"
-            yield Problem(f"serve.env.{name}", problem, f"{hint} Correct it" if hint else "remove it")
+            yield Problem(
+                f"serve.env.{name}", problem, f"{hint} Correct it" if hint else "remove it"
+            )

@@ -111,7 +111,9 @@ def market(cluster: Cluster) -> Problems:
         yield Problem("capacity.type", problem, f"use {' or '.join(machine.usd)}")
     elif machine and cluster.settings.capacity.id and cluster.market not in _RESERVED_MARKETS:
         problem = f"names a reservation, but the market is {cluster.market}"
-        yield Problem("capacity.id", problem, "set `capacity.type: reservation` or `capacity-block`")
+        yield Problem(
+            "capacity.id", problem, "set `capacity.type: reservation` or `capacity-block`"
+        )
 
 
 @rule(Cluster, "fixed")
@@ -146,7 +148,11 @@ def zone_in_region(settings: Settings) -> Problems:
         yield Problem("capacity.zone", f"{shown(zone)} is not in {region}", fix)
 
 
-@rule(Cluster, "fixed", "https://docs.aws.amazon.com/eks/latest/userguide/ml-eks-nvidia-ultraserver.html")
+@rule(
+    Cluster,
+    "fixed",
+    "https://docs.aws.amazon.com/eks/latest/userguide/ml-eks-nvidia-ultraserver.html",
+)
 def rack_size(cluster: Cluster) -> Problems:
     """A cloud stack of GB200 or GB300 fits one NVLink rack."""
     if cluster.machine and cluster.gpu.link == "nvl" and cluster.node_count > 18:

@@ -18,7 +18,9 @@ def _path(recipe: Recipe, flag: str, setting: str) -> str:
 
 
 def _context(recipe: Recipe) -> int:
-    typed = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([kKmM]?)", recipe.command.value("--max-model-len") or "")
+    typed = re.fullmatch(
+        r"(\d{1,12}(?:\.\d+)?)([kKmM]?)", recipe.command.value("--max-model-len") or ""
+    )
     if not typed:
         return recipe.context
     # In vLLM's own spelling, k is 1000 and K is 1024.
@@ -223,6 +225,10 @@ def july_nvfp4(recipe: Recipe) -> Problems:
 @rule(Recipe, "warning", f"{VLLM_ISSUES}/55635")
 def image_lacks_efa(recipe: Recipe) -> Problems:
     """Ranks on AWS need EFA's libraries inside the image."""
-    if recipe.cluster.ranks_use_efa and not recipe.cluster.runtime.efa_image and not recipe.serve.image:
+    if (
+        recipe.cluster.ranks_use_efa
+        and not recipe.cluster.runtime.efa_image
+        and not recipe.serve.image
+    ):
         problem = "this image has no EFA libraries, so the ranks would talk over TCP, slowly"
         yield Problem("serve.runtime", problem, "use 0.33.0")

@@ -1,0 +1,1 @@
+"""Asks the clouds and Pulumi, and acts on them. Declares no resources."""

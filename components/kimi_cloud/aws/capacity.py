@@ -1,0 +1,171 @@
+"""Can this cluster be launched, and where? Read-only. What may not be read is "not checked"."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC
+from functools import partial
+from typing import Any, Literal
+
+from kimi_cloud.aws.account import Account, AwsError
+from kimi_cloud.aws.launch import find_reservation, layout_findings, zones_offering
+from kimi_planner.cluster import Cluster
+from kimi_planner.cost import nodes_billed
+from kimi_planner.findings import Refused
+from kimi_planner.launch import reservation_findings
+from kimi_planner.values import PLACEHOLDER
+
+Status = Literal["ok", "problem", "not checked"]
+Verdict = tuple[Status, str]
+# Both count the vCPUs of P instances in a region, and start at 0.
+_QUOTAS = {"on-demand": "L-417A185B", "spot": "L-7212CCBC"}
+_ULTRASERVERS = {("gb200", 9): "u-p6e-gb200x36", ("gb200", 18): "u-p6e-gb200x72"}
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    detail: str
+
+
+@dataclass(frozen=True)
+class Offer:
+    region: str
+    zone: str
+    start: str
+    end: str
+    price: float
+    currency: str
+    id: str
+
+
+def survey(account: Account, cluster: Cluster, hours: int) -> tuple[list[Check], list[Offer]]:
+    questions = {"quota": _quota, "zones": _zones, "efa layout": _layout}
+    if cluster.market in ("reservation", "capacity-block"):
+        questions["reservation"] = _reservation
+    credentials = _check("credentials", partial(_credentials, account))
+    if credentials.status != "ok":
+        names = [*questions, "block offers"]
+        return [credentials, *(Check(n, "not checked", "it needs credentials") for n in names)], []
+    checks = [_check(name, partial(ask, account, cluster)) for name, ask in questions.items()]
+    offers: list[Offer] = []
+    checks.append(_check("block offers", partial(_find_offers, account, cluster, hours, offers)))
+    return [credentials, *checks], sorted(offers, key=lambda offer: (offer.start, offer.price))
+
+
+def _check(name: str, ask: Callable[[], Verdict]) -> Check:
+    try:
+        return Check(name, *ask())
+    except Refused as refusal:
+        return Check(name, "problem", refusal.findings[0].message)
+    except AwsError as error:
+        return Check(name, "problem" if name == "credentials" else "not checked", str(error))
+
+
+def _credentials(account: Account) -> Verdict:
+    return "ok", account.call("sts", "get_caller_identity")["Arn"]
+
+
+def _quota(account: Account, cluster: Cluster) -> Verdict:
+    if cluster.market not in _QUOTAS:
+        return "ok", f"a {cluster.market} needs no more quota"
+    assert cluster.machine is not None and cluster.machine.vcpus is not None
+    code, needed = _QUOTAS[cluster.market], cluster.machine.vcpus * cluster.node_count
+    reply = account.call("service-quotas", "get_service_quota", ServiceCode="ec2", QuotaCode=code)
+    running = [{"Name": "instance-state-name", "Values": ["pending", "running"]}]
+    used = sum(
+        instance["CpuOptions"]["CoreCount"] * instance["CpuOptions"]["ThreadsPerCore"]
+        for group in account.list("describe_instances", "Reservations", Filters=running)
+        for instance in group["Instances"]
+        if instance["InstanceType"].startswith("p")
+        and instance.get("InstanceLifecycle", "on-demand") == cluster.market
+    )
+    limit = int(reply["Quota"]["Value"])
+    detail = f"{limit} vCPUs allowed, {used} in use, {needed} needed"
+    if limit - used < needed:
+        return "problem", f"{detail}; ask Service Quotas to raise {code} to {used + needed}"
+    return "ok", detail
+
+
+def _zones(account: Account, cluster: Cluster) -> Verdict:
+    assert cluster.machine is not None
+    kind, wanted = cluster.machine.type, cluster.settings.capacity.zone
+    zones = zones_offering(account, kind)
+    if not zones and cluster.market not in _QUOTAS:
+        return "not checked", f"AWS lists no zone for {kind}; the reservation decides the zone"
+    if not zones or (wanted and wanted not in zones):
+        others = ", ".join(zones) or "none"
+        return (
+            "problem",
+            f"{wanted or account.region} does not offer {kind}; zones that do: {others}",
+        )
+    return "ok", f"{kind} is offered in {', '.join(zones)}, which says nothing of stock"
+
+
+def _layout(account: Account, cluster: Cluster) -> Verdict:
+    findings = layout_findings(account, cluster)
+    if findings is None:
+        return "not checked", "AWS does not describe this type's network cards"
+    if findings:
+        return "problem", findings[0].message
+    return "ok", f"the type has the cards for {len(cluster.efa_cards)} EFA interfaces"
+
+
+def _reservation(account: Account, cluster: Cluster) -> Verdict:
+    wanted = cluster.settings.capacity.id
+    if not wanted or PLACEHOLDER in wanted:
+        return "problem", "`capacity.id` names no reservation yet"
+    found = find_reservation(account, wanted)
+    if problems := [finding.message for finding in reservation_findings(cluster, found)]:
+        return "problem", ". ".join(problems)
+    if found.waiting:
+        return "problem", found.waiting
+    until = f", until {found.end:%Y-%m-%d %H:%M} UTC" if found.end else ""
+    detail = f"{found.state} in {found.zone}{until}; {found.free} of {found.size} nodes free"
+    if found.free < cluster.node_count:
+        return "problem", f"{detail}, {cluster.node_count} needed"
+    return "ok", detail
+
+
+def _find_offers(account: Account, cluster: Cluster, hours: int, offers: list[Offer]) -> Verdict:
+    assert cluster.machine is not None
+    wanted: dict[str, Any] = {
+        "InstanceType": cluster.machine.type,
+        "InstanceCount": cluster.node_count,
+    }
+    if cluster.machine.sold_in:
+        ultraserver = _ULTRASERVERS.get((cluster.gpu.key, nodes_billed(cluster)))
+        if ultraserver is None:
+            return "not checked", f"we know no UltraServer type for {cluster.gpu.name}"
+        wanted = {"UltraserverType": ultraserver, "UltraserverCount": 1}
+
+    def ask(region: str) -> str | None:
+        """Returns why the region could not be asked."""
+        listing = "describe_capacity_block_offerings", "CapacityBlockOfferings"
+        try:
+            found = account.list(*listing, region, CapacityDurationHours=hours, **wanted)
+        except AwsError as error:
+            return f"{region} ({error.code})"
+        offers.extend(_offer(region, entry) for entry in found)
+        return None
+
+    regions = sorted(
+        entry["RegionName"] for entry in account.call("ec2", "describe_regions")["Regions"]
+    )
+    with ThreadPoolExecutor(4) as pool:
+        unasked = list(filter(None, pool.map(ask, regions)))
+    detail = f"{len(offers)} for {hours} hours in {len(regions) - len(unasked)} regions"
+    if unasked:
+        return "not checked", f"{detail}; no answer from {', '.join(unasked)}"
+    return "ok", detail
+
+
+def _offer(region: str, entry: dict[str, Any]) -> Offer:
+    start, end = (
+        f"{entry[key].astimezone(UTC):%Y-%m-%d %H:%M} UTC" for key in ("StartDate", "EndDate")
+    )
+    price, zone = float(entry["UpfrontFee"]), entry["AvailabilityZone"]
+    return Offer(
+        region, zone, start, end, price, entry["CurrencyCode"], entry["CapacityBlockOfferingId"]
+    )

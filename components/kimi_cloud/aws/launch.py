@@ -1,0 +1,155 @@
+"""The read-only questions that `pulumi up` asks before it declares AWS nodes."""
+
+from datetime import UTC
+from typing import Any
+
+from kimi_cloud.aws.account import Account, AwsError
+from kimi_planner.cluster import Cluster
+from kimi_planner.findings import Finding, Refused, refuse
+from kimi_planner.launch import LaunchFacts, Reservation, card_findings, reservation_findings
+
+_DLAMI = "/aws/service/deeplearning/ami/{}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
+_REQUESTED_SIZE = "aws:ec2capacityreservation:incrementalRequestedQuantity"
+
+
+def zones_offering(account: Account, instance_type: str) -> list[str]:
+    offers = account.list(
+        "describe_instance_type_offerings",
+        "InstanceTypeOfferings",
+        LocationType="availability-zone",
+        Filters=[{"Name": "instance-type", "Values": [instance_type]}],
+    )
+    # A Local Zone's name is longer, and it is never the first choice.
+    return sorted((offer["Location"] for offer in offers), key=lambda zone: (len(zone), zone))
+
+
+def first_zone(account: Account, instance_type: str) -> str:
+    zones = zones_offering(account, instance_type)
+    if not zones:
+        problem = f"no zone of {account.region} offers {instance_type}"
+        raise refuse("zone", "region", problem, "`capacity` shows where it can be had")
+    return zones[0]
+
+
+def find_reservation(account: Account, reservation_id: str) -> Reservation:
+    listing = "describe_capacity_reservations", "CapacityReservations"
+    try:
+        found = account.list(*listing, CapacityReservationIds=[reservation_id])
+    except AwsError as error:
+        if not error.code.startswith("InvalidCapacityReservationId"):
+            raise
+        found = []
+    if not found:
+        problem = f"{reservation_id} does not exist in {account.region}"
+        raise refuse("reservation", "capacity.id", problem, "check the id, account and region")
+    entry = found[0]
+    # A block that has not started reports no instances, and has its size in a tag.
+    tags = {tag["Key"]: tag["Value"] for tag in entry.get("Tags", [])}
+    start, end = (entry.get(key) for key in ("StartDate", "EndDate"))
+    return Reservation(
+        id=reservation_id,
+        is_block=entry.get("ReservationType") == "capacity-block",
+        state=entry["State"],
+        instance_type=entry["InstanceType"],
+        zone=entry["AvailabilityZone"],
+        size=entry.get("TotalInstanceCount") or int(tags.get(_REQUESTED_SIZE, 0)),
+        free=entry.get("AvailableInstanceCount", 0),
+        tenancy=entry.get("Tenancy", "default"),
+        placement_group=entry.get("PlacementGroupArn", "").partition("/")[2] or None,
+        interruptible=entry.get("Interruptible", False),
+        start=start.astimezone(UTC) if start else None,
+        end=end.astimezone(UTC) if end else None,
+    )
+
+
+def layout_findings(account: Account, cluster: Cluster) -> list[Finding] | None:
+    """None where AWS does not describe the type, as happens with p6e."""
+    assert cluster.machine is not None
+    try:
+        found = account.list(
+            "describe_instance_types", "InstanceTypes", InstanceTypes=[cluster.machine.type]
+        )
+    except AwsError as error:
+        if not error.code.startswith("InvalidInstanceType"):
+            raise
+        found = []
+    network = found[0].get("NetworkInfo", {}) if found else {}
+    if "NetworkCards" not in network:
+        return None
+    cards = [card["NetworkCardIndex"] for card in network["NetworkCards"]]
+    most = network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0)
+    return list(card_findings(cluster, cards, most))
+
+
+def look_up(account: Account, cluster: Cluster) -> LaunchFacts:
+    """Raises `Refused` for a launch that AWS would refuse."""
+    settings = cluster.settings
+    reservation = find_reservation(account, settings.capacity.id) if settings.capacity.id else None
+    findings = list(reservation_findings(cluster, reservation)) if reservation else []
+    if findings := findings + (layout_findings(account, cluster) or []):
+        raise Refused(findings)
+    subnet = None
+    if settings.network.subnet:
+        subnet = account.list("describe_subnets", "Subnets", SubnetIds=[settings.network.subnet])[0]
+    zone, image = _zone(account, cluster, reservation, subnet), _image(account, cluster)
+    root = [m for m in image["BlockDeviceMappings"] if m["DeviceName"] == image["RootDeviceName"]]
+    fsx = settings.storage.fsx
+    return LaunchFacts(
+        zone=zone,
+        image_id=image["ImageId"],
+        root_device=image["RootDeviceName"],
+        root_gb=root[0]["Ebs"]["VolumeSize"] if root else 0,
+        border_group=_border_group(account, zone),
+        vpc=subnet["VpcId"] if subnet else None,
+        reservation=reservation,
+        lustre_source=_lustre_source(account, fsx.id, subnet) if fsx and fsx.id else None,
+    )
+
+
+def _zone(account: Account, cluster: Cluster, reservation: Reservation | None, subnet: Any) -> str:
+    assert cluster.machine is not None
+    wanted = reservation.zone if reservation else cluster.settings.capacity.zone
+    if subnet and wanted and subnet["AvailabilityZone"] != wanted:
+        problem = f"is in {subnet['AvailabilityZone']}, and the capacity is in {wanted}"
+        raise refuse("zone", "network.subnet", problem, f"name a subnet in {wanted}")
+    zone: str | None = subnet["AvailabilityZone"] if subnet else wanted
+    if zone is None:
+        return first_zone(account, cluster.machine.type)
+    if not reservation and zone not in (zones := zones_offering(account, cluster.machine.type)):
+        fix = f"it is offered in: {', '.join(zones) or 'no zone of this region'}"
+        raise refuse("zone", "capacity.zone", f"{zone} does not offer {cluster.machine.type}", fix)
+    return zone
+
+
+def _border_group(account: Account, zone: str) -> str | None:
+    reply = account.call(
+        "ec2", "describe_availability_zones", AllAvailabilityZones=True, ZoneNames=[zone]
+    )
+    entry = reply["AvailabilityZones"][0]
+    if entry.get("OptInStatus") == "not-opted-in":
+        fix = f"opt in to {entry['GroupName']} in the EC2 console's zone settings"
+        raise refuse("zone", "capacity.zone", f"the account cannot use {zone} yet", fix)
+    return str(entry["NetworkBorderGroup"]) if entry.get("ZoneType") == "local-zone" else None
+
+
+def _image(account: Account, cluster: Cluster) -> Any:
+    image_id, arch = cluster.settings.machine.image, cluster.gpu.arch
+    if image_id is None:
+        image_id = account.call("ssm", "get_parameter", Name=_DLAMI.format(arch))["Parameter"][
+            "Value"
+        ]
+    found = account.list("describe_images", "Images", ImageIds=[image_id])
+    if not found or found[0]["Architecture"] != arch:
+        problem = f"{image_id} is not an {arch} image in {account.region}"
+        raise refuse("machine-image", "machine.image", problem, "name one that is")
+    return found[0]
+
+
+def _lustre_source(account: Account, file_system: str, subnet: Any) -> str:
+    found = account.call("fsx", "describe_file_systems", FileSystemIds=[file_system])[
+        "FileSystems"
+    ][0]
+    if found["FileSystemType"] != "LUSTRE" or found["VpcId"] != subnet["VpcId"]:
+        problem = f"is not a Lustre file system in {subnet['VpcId']}"
+        raise refuse("fsx", "storage.fsx.id", problem, "name one that is")
+    return f"{found['DNSName']}@tcp:/{found['LustreConfiguration']['MountName']}"

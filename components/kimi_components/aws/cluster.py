@@ -1,0 +1,181 @@
+"""Everything that one K3 cluster needs on AWS."""
+
+from typing import Any
+
+import pulumi
+import pulumi_aws as aws
+
+from kimi_components.aws import iam
+from kimi_components.aws.deadline import Deadline
+from kimi_components.aws.network import Network, security_group
+from kimi_components.aws.nodes import InstanceGroup, Surroundings
+from kimi_components.common import tags
+from kimi_components.stable import FirstValue, SshKey
+from kimi_planner.cluster import Cluster
+from kimi_planner.inventory import Inventory, Node, SharedStorage, named_storage
+from kimi_planner.launch import LaunchFacts
+
+LUSTRE_PATH = "/mnt/kimi-shared"
+
+
+class AwsCluster(pulumi.ComponentResource):
+    """`facts` come from `kimi_cloud.aws.launch.look_up`; `bucket` is `AwsWeights.storage`."""
+
+    inventory: pulumi.Output[dict[str, Any]]
+    ssh_private_key: pulumi.Output[str]
+
+    def __init__(
+        self,
+        name: str,
+        cluster: Cluster,
+        facts: LaunchFacts,
+        bucket: pulumi.Input[dict[str, Any]] | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("kimi-cluster:aws:Cluster", name, None, opts)
+        settings, machine = cluster.settings, cluster.machine
+        assert settings.region is not None and machine is not None
+        self._name, self._cluster, self._facts = name, cluster, facts
+        self._region, self._tags = settings.region, tags("cluster")
+        self._child = child = pulumi.ResourceOptions(parent=self)
+        # Everything that a node needs exists before the first one bills.
+        self._first: list[pulumi.Resource] = []
+        # Few Local Zones have NAT gateways. A public address opens no port by itself.
+        public = not settings.network.subnet and bool(
+            settings.ssh.allow_cidrs or facts.border_group
+        )
+
+        vpc, subnet = self._network(machine.type, public)
+        group = security_group(name, vpc, settings.ssh.allow_cidrs, self._tags, child)
+        storage = pulumi.Output.from_input(bucket or self._storage(subnet, group))
+        key = SshKey(name, child)
+        pair = aws.ec2.KeyPair(name, public_key=key.public_key, tags=self._tags, opts=child)
+        around = Surroundings(subnet, group.id, self._profile(bucket).name, pair.key_name)
+        last = pulumi.ResourceOptions(parent=self, depends_on=self._first)
+        instances = InstanceGroup(name, cluster, facts, around, self._tags, last).instances
+        if cluster.ttl and instances:
+            Deadline(
+                f"{name}-ttl",
+                instances,
+                ttl=cluster.ttl,
+                region=self._region,
+                machine_type=machine.type,
+                tags=self._tags,
+                opts=child,
+            )
+        found = [
+            pulumi.Output.all(
+                each.id, each.private_ip, self._public_ip(node, each) if public else None
+            )
+            for node, each in instances.items()
+        ]
+        self.inventory = pulumi.Output.all(storage, *found).apply(
+            lambda all_: self._describe(*all_)
+        )
+        self.ssh_private_key = key.private_key
+        self.register_outputs({"inventory": self.inventory})
+
+    def _network(
+        self, machine_type: str, public: bool
+    ) -> tuple[pulumi.Input[str], pulumi.Input[str]]:
+        settings, facts = self._cluster.settings, self._facts
+        if settings.network.subnet:
+            assert facts.vpc is not None
+            return facts.vpc, settings.network.subnet
+        # A zone that we picked stays, whatever AWS offers later.
+        is_named = settings.capacity.zone or facts.reservation
+        picked = f"{self._region} {machine_type} {facts.zone if is_named else 'any'}"
+        network = Network(
+            self._name,
+            region=self._region,
+            zone=FirstValue(f"{self._name}-zone", picked, facts.zone, self._child).value,
+            cidr=settings.network.cidr,
+            public=public,
+            tags=self._tags,
+            opts=self._child,
+        )
+        self._first.append(network)
+        return network.vpc.id, network.subnet.id
+
+    def _storage(self, subnet: pulumi.Input[str], group: aws.ec2.SecurityGroup) -> Any:
+        settings = self._cluster.settings
+        fsx = settings.storage.fsx
+        if fsx is None:
+            named = named_storage(settings)
+            return named.model_dump() if named else None
+        source: pulumi.Input[str] | None = self._facts.lustre_source
+        if not fsx.id:
+            created = aws.fsx.LustreFileSystem(
+                self._name,
+                deployment_type="PERSISTENT_2",
+                file_system_type_version="2.15",
+                storage_capacity=fsx.size_gb,
+                per_unit_storage_throughput=fsx.throughput,
+                subnet_ids=subnet,
+                security_group_ids=[group.id],
+                tags=self._tags,
+                opts=self._child,
+            )
+            self._first.append(created)
+            source = pulumi.Output.concat(created.dns_name, "@tcp:/", created.mount_name)
+        return {"kind": "lustre", "path": LUSTRE_PATH, "lustre_source": source}
+
+    def _profile(self, bucket: pulumi.Input[dict[str, Any]] | None) -> aws.iam.InstanceProfile:
+        name, child, storage = f"{self._name}-node", self._child, self._cluster.settings.storage
+        role = iam.service_role(name, "ec2.amazonaws.com", self._tags, child)
+        ssm = f"arn:{iam.partition(self._region)}:iam::aws:policy/AmazonSSMManagedInstanceCore"
+        self._first.append(
+            aws.iam.RolePolicyAttachment(name, role=role.name, policy_arn=ssm, opts=child)
+        )
+        if bucket or (storage.bucket and not storage.endpoint):
+            policy = pulumi.Output.from_input(bucket or {"bucket": storage.bucket}).apply(
+                lambda shared: iam.document(iam.bucket_access(self._region, shared["bucket"]))
+            )
+            self._first.append(aws.iam.RolePolicy(name, role=role.id, policy=policy, opts=child))
+        return aws.iam.InstanceProfile(name, role=role.name, tags=self._tags, opts=child)
+
+    def _public_ip(self, node: str, instance: aws.ec2.Instance) -> pulumi.Output[str]:
+        """A launch with several interfaces gets no public address by itself."""
+        # The provider's `primary_network_interface_id` can name an EFA interface.
+        has_the_address: list[Any] = [
+            {"name": "attachment.instance-id", "values": [instance.id]},
+            {"name": "private-ip-address", "values": [instance.private_ip]},
+        ]
+        primary = aws.ec2.get_network_interface_output(
+            filters=has_the_address, opts=pulumi.InvokeOptions(parent=self)
+        )
+        return aws.ec2.Eip(
+            f"{self._name}-{node}",
+            domain="vpc",
+            network_interface=primary.id,
+            network_border_group=self._facts.border_group,
+            tags=self._tags,
+            opts=self._child,
+        ).public_ip
+
+    def _describe(self, storage: dict[str, Any] | None, *found: list[Any]) -> dict[str, Any]:
+        ssh, reservation = self._cluster.settings.ssh, self._facts.reservation
+        direct = bool(ssh.allow_cidrs or ssh.jump_host)
+        nodes = [
+            Node(
+                id=instance_id,
+                replica=replica,
+                rank=rank,
+                address=private_ip,
+                transport="direct" if direct else "ssm",
+                host=(public_ip or private_ip) if direct else instance_id,
+                user=ssh.user or "ubuntu",
+                jump_host=ssh.jump_host,
+            )
+            for (instance_id, private_ip, public_ip), (replica, rank) in zip(
+                found, self._cluster.positions, strict=False
+            )
+        ]
+        return Inventory(
+            provider="aws",
+            gpu=self._cluster.gpu.key,
+            region=self._region,
+            nodes=nodes,
+            storage=SharedStorage(**storage) if storage else None,
+            waiting=reservation.waiting if reservation else None,
+        ).model_dump()

@@ -1,0 +1,108 @@
+"""A VPC with one subnet for nodes, and a free route to S3."""
+
+from typing import Any
+
+import pulumi
+import pulumi_aws as aws
+
+from kimi_components.common import halves
+
+
+class Network(pulumi.ComponentResource):
+    """With `public`, nodes reach out by addresses of their own; without, through a NAT gateway.
+
+    Switching changes one route, and leaves the nodes' subnet and so the nodes in place.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        region: str,
+        zone: pulumi.Input[str],
+        cidr: str,
+        public: bool,
+        tags: dict[str, str],
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("kimi-cluster:aws:Network", name, None, opts)
+        self._zone, self._tags = zone, tags
+        self._child = child = pulumi.ResourceOptions(parent=self)
+        self.vpc = aws.ec2.Vpc(
+            name, cidr_block=cidr, enable_dns_hostnames=True, tags=tags, opts=child
+        )
+        self._gateway = aws.ec2.InternetGateway(name, vpc_id=self.vpc.id, tags=tags, opts=child)
+        nodes_cidr, edge_cidr = halves(cidr)
+        nat = None if public else self._nat(f"{name}-edge", edge_cidr)
+        self.subnet, table = self._routed_subnet(f"{name}-nodes", nodes_cidr, nat)
+        # Through NAT, each node's copy of the weights would cost about $65.
+        aws.ec2.VpcEndpoint(
+            f"{name}-s3",
+            vpc_id=self.vpc.id,
+            service_name=f"com.amazonaws.{region}.s3",
+            vpc_endpoint_type="Gateway",
+            route_table_ids=[table.id],
+            tags=tags,
+            opts=child,
+        )
+        self.register_outputs({"vpc": self.vpc.id, "subnet": self.subnet.id})
+
+    def _nat(self, name: str, cidr: str) -> aws.ec2.NatGateway:
+        subnet, _ = self._routed_subnet(name, cidr, None)
+        after_gateway = pulumi.ResourceOptions(parent=self, depends_on=[self._gateway])
+        address = aws.ec2.Eip(name, domain="vpc", tags=self._tags, opts=after_gateway)
+        return aws.ec2.NatGateway(
+            name, allocation_id=address.id, subnet_id=subnet.id, tags=self._tags, opts=after_gateway
+        )
+
+    def _routed_subnet(
+        self, name: str, cidr: str, nat: aws.ec2.NatGateway | None
+    ) -> tuple[aws.ec2.Subnet, aws.ec2.RouteTable]:
+        subnet = aws.ec2.Subnet(
+            name,
+            vpc_id=self.vpc.id,
+            cidr_block=cidr,
+            availability_zone=self._zone,
+            tags=self._tags,
+            # In another zone it takes the same addresses.
+            opts=pulumi.ResourceOptions(parent=self, delete_before_replace=True),
+        )
+        table = aws.ec2.RouteTable(name, vpc_id=self.vpc.id, tags=self._tags, opts=self._child)
+        aws.ec2.Route(
+            name,
+            route_table_id=table.id,
+            destination_cidr_block="0.0.0.0/0",
+            gateway_id=None if nat else self._gateway.id,
+            nat_gateway_id=nat.id if nat else None,
+            opts=self._child,
+        )
+        aws.ec2.RouteTableAssociation(
+            name, subnet_id=subnet.id, route_table_id=table.id, opts=self._child
+        )
+        return subnet, table
+
+
+def security_group(
+    name: str,
+    vpc: pulumi.Input[str],
+    ssh_cidrs: list[str],
+    tags: dict[str, str],
+    opts: pulumi.ResourceOptions,
+) -> aws.ec2.SecurityGroup:
+    everything = {"protocol": "-1", "from_port": 0, "to_port": 0}
+    # EFA traffic is not IP, so 0.0.0.0/0 does not match it: the group must name itself both ways.
+    ingress: list[Any] = [everything | {"self": True}]
+    if ssh_cidrs:
+        ingress.append(
+            {"protocol": "tcp", "from_port": 22, "to_port": 22, "cidr_blocks": ssh_cidrs}
+        )
+    egress: list[Any] = [everything | {"self": True}, everything | {"cidr_blocks": ["0.0.0.0/0"]}]
+    return aws.ec2.SecurityGroup(
+        name,
+        description="kimi-cluster",
+        vpc_id=vpc,
+        ingress=ingress,
+        egress=egress,
+        tags=tags,
+        opts=opts,
+    )

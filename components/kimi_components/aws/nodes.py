@@ -1,0 +1,144 @@
+"""GPU instances from one launch template, with every EFA interface in its place."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+import pulumi_aws as aws
+
+from kimi_components.common import user_data
+from kimi_components.stable import FirstValue
+from kimi_planner.cluster import Cluster
+from kimi_planner.inventory import node_name
+from kimi_planner.launch import LaunchFacts
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    subnet: pulumi.Input[str]
+    security_group: pulumi.Input[str]
+    instance_profile: pulumi.Input[str]
+    key_name: pulumi.Input[str]
+
+
+def network_interfaces(cluster: Cluster, around: Surroundings) -> list[Any]:
+    places = [(0, 0, "interface"), *((*place, "efa-only") for place in cluster.efa_cards)]
+    return [
+        {
+            "network_card_index": card,
+            "device_index": device,
+            "interface_type": kind,
+            "subnet_id": around.subnet,
+            "security_groups": [around.security_group],
+            "delete_on_termination": "true",
+        }
+        for card, device, kind in places
+    ]
+
+
+def market_options(cluster: Cluster, facts: LaunchFacts) -> Any:
+    if cluster.market == "spot":
+        once = {"spot_instance_type": "one-time", "instance_interruption_behavior": "terminate"}
+        return {"market_type": "spot", "spot_options": once}
+    if cluster.market == "capacity-block":
+        return {"market_type": "capacity-block"}
+    if facts.reservation and facts.reservation.interruptible:
+        return {"market_type": "interruptible-capacity-reservation"}
+    return None
+
+
+class InstanceGroup(pulumi.ComponentResource):
+    """Has no instances while its reservation has not started."""
+
+    def __init__(
+        self,
+        name: str,
+        cluster: Cluster,
+        facts: LaunchFacts,
+        around: Surroundings,
+        tags: dict[str, str],
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("kimi-cluster:aws:InstanceGroup", name, None, opts)
+        self._name, self._cluster, self._facts, self._tags = name, cluster, facts, tags
+        self.template = self._template(around)
+        waiting = facts.reservation and facts.reservation.waiting
+        names = [] if waiting else [node_name(*position) for position in cluster.positions]
+        self.instances = {node: self._instance(f"{name}-{node}") for node in names}
+        self.register_outputs({"instances": [each.id for each in self.instances.values()]})
+
+    def _template(self, around: Surroundings) -> aws.ec2.LaunchTemplate:
+        cluster, facts, settings = self._cluster, self._facts, self._cluster.settings
+        assert cluster.machine is not None
+        # `latest` moves weekly, and a new AMI would replace the nodes.
+        image = FirstValue(
+            f"{self._name}-image",
+            f"{settings.region} {settings.machine.image or cluster.gpu.arch}",
+            {"id": facts.image_id, "device": facts.root_device, "gb": facts.root_gb},
+            pulumi.ResourceOptions(parent=self),
+        ).value
+        disk: Any = {
+            "volume_size": image["gb"].apply(
+                lambda least: max(int(least), settings.machine.disk_gb)
+            ),
+            "volume_type": "gp3",
+            "throughput": 750,  # the image is unpacked here; gp3's default is 125 MB/s
+            "encrypted": "true",
+            "delete_on_termination": "true",
+        }
+        target: Any = {
+            "capacity_reservation_target": {"capacity_reservation_id": settings.capacity.id}
+        }
+        tagged = ["instance", "volume", "network-interface"]
+        tagged += ["spot-instances-request"] * (cluster.market == "spot")
+        return aws.ec2.LaunchTemplate(
+            self._name,
+            image_id=image["id"],
+            instance_type=cluster.machine.type,
+            key_name=around.key_name,
+            iam_instance_profile={"name": around.instance_profile},
+            network_interfaces=network_interfaces(cluster, around),
+            block_device_mappings=[{"device_name": image["device"], "ebs": disk}],
+            metadata_options={
+                "http_endpoint": "enabled",
+                "http_tokens": "required",
+                "http_put_response_hop_limit": 1,
+            },
+            instance_market_options=market_options(cluster, facts),
+            capacity_reservation_specification=target if settings.capacity.id else None,
+            placement=self._placement(),
+            user_data=user_data(),
+            tag_specifications=[{"resource_type": kind, "tags": self._tags} for kind in tagged],
+            tags=self._tags,
+            # A new version of the template replaces the nodes, which an upgrade must never do.
+            opts=pulumi.ResourceOptions(parent=self, ignore_changes=["userData"]),
+        )
+
+    def _placement(self) -> Any:
+        cluster, reservation = self._cluster, self._facts.reservation
+        if cluster.market in ("reservation", "capacity-block"):
+            # In any group but the reservation's own, AWS answers that there is no capacity.
+            group = reservation.placement_group if reservation else None
+            tenancy = reservation.tenancy if reservation else "default"
+            return {"tenancy": tenancy} | ({"group_name": group} if group else {})
+        # By the replica's size, not the node count, so that adding a replica moves no node.
+        if cluster.market == "on-demand" and cluster.nodes_per_replica > 1:
+            child = pulumi.ResourceOptions(parent=self)
+            own = aws.ec2.PlacementGroup(
+                self._name, strategy="cluster", tags=self._tags, opts=child
+            )
+            return {"group_name": own.name}
+        return None
+
+    def _instance(self, name: str) -> aws.ec2.Instance:
+        return aws.ec2.Instance(
+            name,
+            launch_template={
+                "id": self.template.id,
+                "version": self.template.latest_version.apply(lambda number: str(int(number))),
+            },
+            instance_market_options=market_options(self._cluster, self._facts),
+            tags=self._tags | {"Name": name},
+            # A reservation or a quota has no spare slot for the replacement.
+            opts=pulumi.ResourceOptions(parent=self, delete_before_replace=True),
+        )

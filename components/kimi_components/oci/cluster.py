@@ -1,0 +1,212 @@
+"""Everything that one K3 cluster needs on Oracle Cloud."""
+
+from operator import itemgetter
+from typing import Any
+
+import pulumi
+import pulumi_oci as oci
+
+from kimi_components.common import tags, user_data
+from kimi_components.oci.network import Network
+from kimi_components.oci.weights import bucket_url, namespace_of
+from kimi_components.stable import SshKey
+from kimi_planner.cluster import Cluster
+from kimi_planner.inventory import Inventory, Node, SharedStorage, named_storage, node_name
+from kimi_planner.values import PLACEHOLDER
+
+_PLUGINS = (
+    "Compute HPC RDMA Authentication",
+    "Compute HPC RDMA Auto-Configuration",
+    "Compute RDMA GPU Monitoring",
+)
+# Oracle's images admit only SSH. The rule goes above theirs, which also guard the boot disk.
+_ADMIT_SUBNET = "#!/bin/sh\niptables -I INPUT -s {cidr} -j ACCEPT\n"
+
+
+class OciCluster(pulumi.ComponentResource):
+    """`bucket` is `OciWeights.storage`."""
+
+    inventory: pulumi.Output[dict[str, Any]]
+    ssh_private_key: pulumi.Output[str]
+    storage_url: pulumi.Output[str] | None
+
+    def __init__(
+        self,
+        name: str,
+        cluster: Cluster,
+        bucket: pulumi.Input[dict[str, Any]] | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("kimi-cluster:oci:Cluster", name, None, opts)
+        settings = cluster.settings
+        assert cluster.machine is not None
+        self._name, self._cluster, self._shape = name, cluster, cluster.machine.type
+        self._compartment = settings.oracle.compartment or PLACEHOLDER
+        self._owned: dict[str, Any] = {
+            "compartment_id": self._compartment,
+            "freeform_tags": tags("cluster"),
+        }
+        self._placed: dict[str, Any] = self._owned | {
+            "availability_domain": settings.capacity.zone or PLACEHOLDER
+        }
+        self._child = child = pulumi.ResourceOptions(parent=self)
+
+        network, key = Network(name, settings, self._owned, child), SshKey(name, child)
+        rdma = oci.core.ComputeCluster(name, **self._placed, opts=child)
+        launch = self._launch_details(network, key)
+        in_rack = cluster.gpu.link == "nvl"
+        found = (self._memory_cluster if in_rack else self._instances)(launch, rdma, network)
+
+        named = named_storage(settings)
+        storage: pulumi.Output[Any] = pulumi.Output.from_input(
+            bucket or (named.model_dump() if named else None)
+        )
+        self.storage_url = None
+        if bucket or (named and named.kind == "url"):
+            namespace = namespace_of(self._compartment, self)
+            self.storage_url = bucket_url(
+                name, namespace, storage.apply(itemgetter("bucket")), self
+            )
+        self.inventory = pulumi.Output.all(storage, found).apply(lambda both: self._describe(*both))
+        self.ssh_private_key = key.private_key
+        self.register_outputs({"inventory": self.inventory})
+
+    def _launch_details(self, network: Network, key: SshKey) -> dict[str, Any]:
+        """What a plain instance and an instance configuration spell alike."""
+        plugins = [{"name": plugin, "desired_state": "ENABLED"} for plugin in _PLUGINS]
+        first_boot = network.cidr.apply(
+            lambda cidr: user_data(firewall=_ADMIT_SUBNET.format(cidr=cidr))
+        )
+        return self._placed | {
+            "shape": self._shape,
+            "metadata": {"ssh_authorized_keys": key.public_key, "user_data": first_boot},
+            "agent_config": {"plugins_configs": plugins},
+            "instance_options": {"are_legacy_imds_endpoints_disabled": True},
+        }
+
+    def _image(self) -> pulumi.Input[str]:
+        image = self._cluster.settings.machine.image or PLACEHOLDER
+        if not image.startswith("https://"):
+            return image
+        source: Any = {"source_type": "objectStorageUri", "source_uri": image}
+        imported = oci.core.Image(
+            self._name, image_source_details=source, **self._owned, opts=self._child
+        )
+        return oci.core.ShapeManagement(
+            self._name,
+            compartment_id=self._compartment,
+            image_id=imported.id,
+            shape_name=self._shape,
+            opts=self._child,
+        ).image_id
+
+    def _vnic(self, network: Network, assign_public_ip: object) -> Any:
+        groups = [network.security_group]
+        return {
+            "subnet_id": network.subnet,
+            "nsg_ids": groups,
+            "assign_public_ip": assign_public_ip,
+        }
+
+    def _boot_disk(self, **image: object) -> Any:
+        size = str(self._cluster.settings.machine.disk_gb)
+        return {"source_type": "image", "boot_volume_size_in_gbs": size, **image}
+
+    def _instances(
+        self, launch: dict[str, Any], rdma: oci.core.ComputeCluster, network: Network
+    ) -> pulumi.Output[Any]:
+        image, public = self._image(), not self._cluster.settings.network.subnet
+        instances = [
+            oci.core.Instance(
+                f"{self._name}-{node_name(*position)}",
+                compute_cluster_id=rdma.id,
+                create_vnic_details=self._vnic(network, str(public).lower()),
+                source_details=self._boot_disk(source_id=image),
+                preserve_boot_volume=False,
+                **launch,
+                opts=pulumi.ResourceOptions(
+                    parent=self,
+                    depends_on=[network],
+                    delete_before_replace=True,
+                    # New user data would replace the node, which an upgrade must never do.
+                    ignore_changes=["metadata"],
+                ),
+            )
+            for position in self._cluster.positions
+        ]
+        return pulumi.Output.all(
+            *([each.id, each.private_ip, each.public_ip] for each in instances)
+        )
+
+    def _memory_cluster(
+        self, launch: dict[str, Any], rdma: oci.core.ComputeCluster, network: Network
+    ) -> pulumi.Output[Any]:
+        """GB200 and GB300 hosts get NVLink and RoCE only when launched this way."""
+        settings, asked = self._cluster.settings, pulumi.InvokeOptions(parent=self)
+        details: Any = launch | {
+            "create_vnic_details": self._vnic(network, not settings.network.subnet),
+            "source_details": self._boot_disk(image_id=self._image()),
+        }
+        template = oci.core.InstanceConfiguration(
+            self._name,
+            instance_details={"instance_type": "compute", "launch_details": details},
+            **self._owned,
+            opts=pulumi.ResourceOptions(
+                parent=self, ignore_changes=["instanceDetails.launchDetails.metadata"]
+            ),
+        )
+        rack = oci.core.ComputeGpuMemoryCluster(
+            self._name,
+            compute_cluster_id=rdma.id,
+            instance_configuration_id=template.id,
+            gpu_memory_fabric_id=settings.oracle.memory_fabric or PLACEHOLDER,
+            size=str(self._cluster.node_count),
+            **self._placed,
+            opts=pulumi.ResourceOptions(
+                parent=self, depends_on=[network], delete_before_replace=True
+            ),
+        )
+
+        def addresses(collections: Any) -> pulumi.Output[Any]:
+            items = [item for collection in collections for item in collection.items]
+            live = [item for item in items if not item.state.upper().startswith("TERMINAT")]
+            # Oldest first, so that a larger cluster keeps the ranks that it had.
+            live.sort(key=lambda item: (item.time_created, item.id))
+            hosts = [oci.core.get_instance_output(instance_id=item.id, opts=asked) for item in live]
+            return pulumi.Output.all(
+                *([host.id, host.private_ip, host.public_ip] for host in hosts)
+            )
+
+        # By way of `size`, the listing waits for a resize as well as for the creation.
+        resized = pulumi.Output.all(rack.id, rack.size).apply(itemgetter(0))
+        listing = oci.core.get_compute_gpu_memory_cluster_instances_output(resized, opts=asked)
+        return listing.compute_gpu_memory_cluster_instance_collections.apply(addresses)
+
+    def _describe(self, storage: dict[str, Any] | None, found: list[list[str]]) -> dict[str, Any]:
+        cluster, ssh = self._cluster, self._cluster.settings.ssh
+        complete = len(found) >= cluster.node_count and all(private for _, private, _ in found)
+        nodes = [
+            Node(
+                id=instance_id,
+                replica=replica,
+                rank=rank,
+                address=private_ip,
+                host=public_ip or private_ip,
+                user=ssh.user or "ubuntu",
+                jump_host=ssh.jump_host,
+            )
+            for (instance_id, private_ip, public_ip), (replica, rank) in zip(
+                found if complete else [], cluster.positions, strict=False
+            )
+        ]
+        return Inventory(
+            provider="oci",
+            gpu=cluster.gpu.key,
+            region=cluster.settings.region,
+            nodes=nodes,
+            storage=SharedStorage(**storage) if storage else None,
+            scratch_nvme=True,
+            waiting=None
+            if complete
+            else "The rack's hosts are still launching. Run `pulumi up` again.",
+        ).model_dump()

@@ -1,0 +1,1 @@
+"""Local nodes and labelled stand-ins, to rehearse at no cost. Never evidence about K3."""

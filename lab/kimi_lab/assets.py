@@ -1,0 +1,133 @@
+"""What all labs share, built once: Debian trees, package mirrors, the image and the checkpoint."""
+
+import fcntl
+import hashlib
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from kimi_lab import checkpoint, image, packages
+from kimi_lab.machine import CACHE, put, run
+
+_SYSTEM = "systemd,systemd-sysv,dbus,openssh-server,sudo,python3,iproute2,procps,ca-certificates"
+# Real Debian packages, which bootstrap installs inside a running node.
+_OFFERED = "docker.io python3-pip"
+_NOT_IN_A_CONTAINER = (
+    "sys-fs-fuse-connections.mount",
+    "systemd-sysctl.service",
+    "systemd-modules-load.service",
+    "systemd-binfmt.service",
+    "proc-sys-fs-binfmt_misc.automount",
+    "systemd-pstore.service",
+    "dev-hugepages.mount",
+    "fstrim.timer",
+    "e2scrub_all.timer",
+    "e2scrub_reap.service",
+    "apt-daily.timer",
+    "apt-daily-upgrade.timer",
+    "console-getty.service",
+)
+
+
+@dataclass(frozen=True)
+class Assets:
+    debian: Path
+    mirrors: Path
+
+    @property
+    def root_tree(self) -> Path:
+        return self.debian / "node"
+
+    @property
+    def registry_program(self) -> Path:
+        return self.debian / "registry/usr/bin/docker-registry"
+
+
+def ensure(say: Callable[[str], None] = lambda _: None) -> Assets:
+    """Each part is named by what it is built from, so a change rebuilds it."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    inputs = [*(path.read_text() for path in sources), _tool_pins(), *image.names()]
+    debian = _name("debian", _SYSTEM, _OFFERED, *_NOT_IN_A_CONTAINER)
+    assets = Assets(debian, _name("mirrors", debian.name, platform.release(), *inputs))
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not assets.debian.exists():
+            say(f"Building the nodes' Debian tree in {CACHE} (once; about 600 MB)")
+            _build(assets.debian, _build_debian)
+        if not assets.mirrors.exists():
+            say("Building the stand-in packages, image and checkpoint")
+            _build(assets.mirrors, lambda folder: _build_mirrors(folder, assets.debian))
+    return assets
+
+
+def _name(kind: str, *inputs: str) -> Path:
+    return CACHE / f"{kind}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:10]}"
+
+
+def _tool_pins() -> str:
+    return resources.files("kimi_node").joinpath("tools.txt").read_text()
+
+
+def _build(target: Path, build: Callable[[Path], None]) -> None:
+    unfinished = target.with_suffix(".unfinished")
+    shutil.rmtree(unfinished, ignore_errors=True)
+    unfinished.mkdir()
+    umask = os.umask(0o022)
+    try:
+        build(unfinished)
+    finally:
+        os.umask(umask)
+    unfinished.rename(target)
+
+
+def _build_debian(folder: Path) -> None:
+    (folder / "debs").mkdir()
+    download = "apt-get install --yes --download-only --no-install-recommends"
+    # In a mount namespace of its own, an interrupted build leaves no /dev or /proc mounted here.
+    bootstrap = ["unshare", "--mount", "mmdebstrap", "--quiet", "--dpkgopt=force-unsafe-io"]
+    node = [
+        *("--variant=minbase", f"--include={_SYSTEM}"),
+        '--customize-hook=chroot "$1" useradd --create-home --shell /bin/bash ubuntu',
+        f'--customize-hook=chroot "$1" {download} {_OFFERED} docker-registry',
+        '--customize-hook=mv "$1"/var/cache/apt/archives/*.deb "$1"/../debs/',
+    ]
+    python = ["--variant=extract", "--include=python3"]
+    with ThreadPoolExecutor() as pool:
+        trees = {"node": node, "image": python}.items()
+        builds = [pool.submit(run, *bootstrap, *how, "bookworm", folder / n) for n, how in trees]
+    for build in builds:
+        build.result()
+    # Unpacked rather than installed: the package would start a registry on the user's machine.
+    run("dpkg-deb", "--extract", *folder.glob("debs/docker-registry_*"), folder / "registry")
+    root = folder / "node"
+    for unit in _NOT_IN_A_CONTAINER:
+        (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
+    for private in (*root.glob("etc/ssh/ssh_host_*"), *root.glob("etc/apt/sources.list*/*")):
+        private.unlink()
+    put(root / "etc/machine-id", "")
+
+
+def _build_mirrors(folder: Path, debian: Path) -> None:
+    wheels = folder / "web/python/awscrt"
+    put(folder / "tools.txt", _tool_pins())
+    pip = [sys.executable, "-m", "pip", "download", "--only-binary", ":all:"]
+    with ThreadPoolExecutor() as pool:
+        builds: list[Future[Any]] = [
+            pool.submit(
+                run, *pip, "--python-version", "3.11", "-d", wheels, "-r", folder / "tools.txt"
+            ),
+            pool.submit(packages.build, folder / "web", debian / "debs"),
+            pool.submit(image.build, folder / "registry", debian / "image"),
+            pool.submit(checkpoint.write, folder / "checkpoint"),
+            pool.submit(checkpoint.write, folder / "draft", shards=2),
+        ]
+    for build in builds:
+        build.result()

@@ -1,0 +1,208 @@
+"""Creates and removes labs and their nodes. A lab is a bridge in a network namespace of its own."""
+
+import json
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from kimi_lab import assets, cgroups, machine
+from kimi_lab.machine import GATEWAY, HUB_PORT, LABS, REGISTRY, WEB_PORT, WEB_URL, put, run
+from kimi_planner import catalog
+from kimi_planner.findings import Failed
+
+MIRRORS = {
+    "hub": f"http://{GATEWAY}:{HUB_PORT}",
+    "registry": REGISTRY,
+    "nvidia": f"{WEB_URL}/nvidia",
+    "amd": f"{WEB_URL}/amd",
+    "python": f"{WEB_URL}/python",
+}
+_NAMESPACES = Path("/run/netns")
+_INOTIFY_A_NODE = 10
+_OS_RELEASE = """\
+PRETTY_NAME="Debian standing in for Ubuntu 24.04 (kimi-cluster lab)"
+ID=ubuntu
+VERSION_ID="24.04"
+VERSION_CODENAME=noble
+"""
+
+
+def address_of(index: int) -> str:
+    return str(IPv4Address(GATEWAY) + 9 + index)
+
+
+def require_room_for(nodes: int) -> None:
+    machine.require_ready()
+    setting = Path("/proc/sys/fs/inotify/max_user_instances")
+    if nodes * _INOTIFY_A_NODE > int(setting.read_text()):
+        fix = f"sysctl fs.inotify.max_user_instances={nodes * _INOTIFY_A_NODE + 128}"
+        raise Failed(f"{nodes} lab nodes need more inotify instances. Run `{fix}`.")
+
+
+@dataclass(frozen=True)
+class Lab:
+    id: str
+
+    @staticmethod
+    def create(owner: str) -> "Lab":
+        """`owner` is a note by which a lab can be found again when Pulumi's state is lost."""
+        built, lab = assets.ensure(), Lab(f"kimi-{secrets.token_hex(3)}")
+        put(lab.folder / "owner", owner)
+        try:
+            lab._start(built)
+        except BaseException:
+            lab.remove()
+            raise
+        return lab
+
+    @staticmethod
+    def owned_by(owner: str) -> list["Lab"]:
+        notes = LABS.glob("*/owner")
+        return [Lab(note.parent.name) for note in notes if note.read_text() == owner]
+
+    @property
+    def folder(self) -> Path:
+        return LABS / self.id
+
+    @property
+    def enter(self) -> list[str]:
+        """Put before a command, this runs it on the lab's network."""
+        return ["nsenter", f"--net={_NAMESPACES / self.id}"]
+
+    def proxy_command(self, address: str, port: int = 22) -> list[str]:
+        return [*self.enter, "socat", "-", f"TCP:{address}:{port},nodelay,connect-timeout=5"]
+
+    def add_node(self, name: str, index: int, gpu: str, public_key: str) -> str:
+        """Returns the node's host key."""
+        self.remove_node(name)
+        built, folder, namespace = assets.ensure(), self.folder / name, f"{self.id}-{name}"
+        try:
+            host_key = _lay_out(folder, built, gpu, public_key)
+            run("ip", "netns", "add", namespace)
+            peer = ("peer", "name", "eth0", "netns", namespace)
+            _ip(self.id, "link", "add", name, "up", "master", "bridge0", "type", "veth", *peer)
+            _ip(namespace, "address", "add", f"{address_of(index)}/16", "dev", "eth0")
+            for interface in ("lo", "eth0"):
+                _ip(namespace, "link", "set", interface, "up")
+            keeper = ["unshare", "--mount", sys.executable, "-m", "kimi_lab.keeper"]
+            keeper += [str(folder), str(built.root_tree), str(_NAMESPACES / namespace)]
+            cgroups.start_detached(f"{self.id}/{name}/keeper", keeper, folder / "console.log")
+            self._await_port(address_of(index), 22, folder / "console.log")
+        except BaseException:
+            self.remove_node(name)
+            raise
+        return host_key
+
+    def remove_node(self, name: str) -> None:
+        cgroups.remove(f"{self.id}/{name}")
+        subprocess.run(["ip", "-n", self.id, "link", "delete", name], capture_output=True)
+        _remove_namespace(f"{self.id}-{name}")
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+
+    def remove(self) -> None:
+        cgroups.remove(self.id)
+        for namespace in _NAMESPACES.glob(f"{self.id}*"):
+            _remove_namespace(namespace.name)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _start(self, built: assets.Assets) -> None:
+        self.folder.chmod(0o700)
+        run("ip", "netns", "add", self.id)
+        _ip(self.id, "link", "set", "lo", "up")
+        # A bridge without an address of its own changes it whenever a node joins.
+        _ip(
+            self.id,
+            "link",
+            "add",
+            "bridge0",
+            "up",
+            "address",
+            "02:00:00:00:00:01",
+            "type",
+            "bridge",
+        )
+        _ip(self.id, "address", "add", f"{GATEWAY}/16", "dev", "bridge0")
+        storage = {
+            "filesystem": {"rootdirectory": str(built.mirrors / "registry")},
+            "maintenance": {"readonly": {"enabled": True}, "uploadpurging": {"enabled": False}},
+        }
+        settings = {"version": 0.1, "storage": storage, "http": {"addr": REGISTRY}}
+        put(self.folder / "registry.yml", json.dumps(settings))
+        log = self.folder / "mirrors.log"
+        services: list[list[str | Path]] = [
+            [built.registry_program, "serve", self.folder / "registry.yml"],
+            [sys.executable, "-m", "kimi_lab.mirrors", built.mirrors],
+        ]
+        for service in services:
+            cgroups.start_detached(f"{self.id}/mirrors", [*self.enter, *service], log)
+        self._await_port(GATEWAY, WEB_PORT, log)
+
+    def _await_port(self, address: str, port: int, log: Path) -> None:
+        deadline, knock = time.monotonic() + 90, self.proxy_command(address, port)
+        while subprocess.run(knock, stdin=subprocess.DEVNULL, capture_output=True).returncode:
+            if time.monotonic() > deadline:
+                ending = log.read_text(errors="replace")[-2000:]
+                raise Failed(f"{log.parent.name} did not start. Its log ends:\n{ending}")
+            time.sleep(0.1)
+
+
+def _ip(namespace: str, *arguments: str) -> None:
+    run("ip", "-n", namespace, *arguments)
+
+
+def _remove_namespace(name: str) -> None:
+    if (_NAMESPACES / name).exists():
+        run("ip", "netns", "delete", name)
+
+
+def _lay_out(folder: Path, built: assets.Assets, gpu: str, public_key: str) -> str:
+    """Writes what makes this node differ from the shared tree, and returns its host key."""
+    for name in ("root", "work", "docker", "modules", "class", "empty"):
+        (folder / name).mkdir(parents=True)
+    (folder / "class/net").symlink_to("../devices/virtual/net")
+    hardware = catalog.gpus()[gpu]
+    vendor, device = hardware.pci_ids[0].split(":")
+    kind = "0x030200" if hardware.vendor == "nvidia" else "0x120000"
+    for slot in range(hardware.per_node):
+        for name, text in {"vendor": f"0x{vendor}", "device": f"0x{device}", "class": kind}.items():
+            put(folder / "pci" / f"0000:{0x10 + slot:02x}:00.0" / name, f"{text}\n")
+    docker = {"iptables": False, "ip-forward": False, "bridge": "none"}
+    nothing = "#!/bin/sh\n# A stand-in: a lab node shares the machine's kernel.\n"
+    files = {
+        "etc/os-release": _OS_RELEASE,
+        "etc/hostname": folder.name,
+        "etc/hosts": f"127.0.0.1 localhost {folder.name}\n",
+        "etc/resolv.conf": "",
+        "etc/sudoers.d/ubuntu": "ubuntu ALL=(ALL) NOPASSWD:ALL\n",
+        "etc/apt/sources.list": f"deb [signed-by=/usr/share/keyrings/lab.gpg] {WEB_URL}/ubuntu /\n",
+        "etc/docker/daemon.json": json.dumps(docker | {"insecure-registries": [REGISTRY]}),
+        "etc/pip.conf": f"[global]\ntrusted-host = {GATEWAY}\n",
+        "usr/local/sbin/runc": machine.stand_in("runc"),
+        "usr/local/sbin/modprobe": nothing,
+        "usr/local/sbin/update-initramfs": nothing,
+        "usr/share/stand-in/gpu": f"{hardware.name} {hardware.per_node} {hardware.link}",
+        "home/ubuntu/.ssh/authorized_keys": f"{public_key}\n",
+    }
+    changes = folder / "changes"
+    for path, text in files.items():
+        put(changes / path, text)
+    for directory in (changes, *filter(Path.is_dir, changes.rglob("*"))):
+        directory.chmod(0o755)
+    run("chown", "--recursive", "1000:1000", changes / "home/ubuntu")
+    run(
+        "install",
+        "-D",
+        "-m",
+        "644",
+        built.mirrors / "web/key.gpg",
+        changes / "usr/share/keyrings/lab.gpg",
+    )
+    key = changes / "etc/ssh/ssh_host_ed25519_key"
+    key.parent.mkdir()
+    run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key)
+    return key.with_suffix(".pub").read_text().strip()

@@ -1,0 +1,1 @@
+"""Programs that stand for vendor software inside lab nodes. Each is copied there alone."""

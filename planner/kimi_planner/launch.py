@@ -1,0 +1,95 @@
+"""What AWS has to tell us before nodes can be declared, and what rules out a launch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from kimi_planner.cluster import Cluster
+from kimi_planner.findings import Finding
+
+# Small, and sold in nearly every zone. Staging is bound by the network, not by the processor.
+STAGING_INSTANCE_TYPE = "m6i.2xlarge"
+_NOT_YET = ("scheduled", "pending", "payment-pending", "assessing", "delayed")
+
+
+@dataclass(frozen=True)
+class Reservation:
+    id: str
+    is_block: bool
+    state: str
+    instance_type: str
+    zone: str
+    size: int
+    free: int
+    tenancy: str = "default"
+    placement_group: str | None = None
+    interruptible: bool = False
+    start: datetime | None = None
+    end: datetime | None = None
+
+    @property
+    def waiting(self) -> str | None:
+        """Why nothing can be launched into it yet."""
+        if self.state not in _NOT_YET:
+            return None
+        when = f"at {self.start:%Y-%m-%d %H:%M} UTC" if self.start else "once it is active"
+        return f"{self.id} is {self.state}. Run `pulumi up` again {when} to launch the nodes."
+
+
+@dataclass(frozen=True)
+class LaunchFacts:
+    zone: str
+    image_id: str
+    root_device: str = "/dev/sda1"
+    root_gb: int = 0
+    # Set for a Local Zone, whose addresses come from a pool of its own.
+    border_group: str | None = None
+    vpc: str | None = None  # of the user's own subnet
+    reservation: Reservation | None = None
+    lustre_source: str | None = None  # of an existing file system
+
+
+def assumed_facts(cluster: Cluster) -> LaunchFacts:
+    """For a preview that may not ask AWS. Every value is visibly made up."""
+    settings = cluster.settings
+    zone = settings.capacity.zone or f"{settings.region}a"
+    fsx = settings.storage.fsx
+    return LaunchFacts(
+        zone=zone,
+        image_id=settings.machine.image or "ami-00000000000000000",
+        vpc="vpc-00000000000000000" if settings.network.subnet else None,
+        lustre_source=f"{fsx.id}.example@tcp:/unknown" if fsx and fsx.id else None,
+    )
+
+
+def reservation_findings(cluster: Cluster, found: Reservation) -> Iterator[Finding]:
+    def finding(path: str, problem: str, fix: str) -> Finding:
+        return Finding("reservation", "error", path, f"{found.id} {problem}", fix)
+
+    market = "capacity-block" if found.is_block else "reservation"
+    wanted_zone, machine = cluster.settings.capacity.zone, cluster.machine
+    if market != cluster.market:
+        yield finding("capacity.type", f"is a {market}", f"set it to {market}")
+    if machine and found.instance_type != machine.type:
+        problem = f"holds {found.instance_type}, and the stack needs {machine.type}"
+        yield finding("capacity.id", problem, "change `gpu` or `machine.type`")
+    if wanted_zone and wanted_zone != found.zone:
+        yield finding("capacity.zone", f"is in {found.zone}", "remove the setting")
+    if found.state != "active" and not found.waiting:
+        yield finding("capacity.id", f"is {found.state}", "name another, or run `down`")
+    elif 0 < found.size < cluster.node_count:
+        problem = f"holds {found.size} nodes, and the stack needs {cluster.node_count}"
+        yield finding("capacity.id", problem, "name a larger one, or lower `replicas`")
+
+
+def card_findings(cluster: Cluster, cards: list[int], most_efas: int) -> Iterator[Finding]:
+    """Compares our EFA layout with what DescribeInstanceTypes says of the type."""
+    used, fix = cluster.efa_cards, "set `network.efa_cards` to a layout that fits"
+    if missing := sorted({card for card, _ in used} - set(cards)):
+        problem = f"AWS says that this type has no network card {missing[0]}"
+        yield Finding("efa-layout", "error", "network.efa_cards", problem, fix)
+    if len(used) > most_efas:
+        problem = (
+            f"AWS allows {most_efas} EFA interfaces on this type, and the layout has {len(used)}"
+        )
+        yield Finding("efa-layout", "error", "network.efa_cards", problem, fix)

@@ -1,0 +1,18 @@
+# Sourced by demo, test and bench: makes .venv match requirements.lock, and puts it on PATH.
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit 1
+
+if [ "$(cksum requirements.lock pyproject.toml)" != "$(cat .venv/installed 2>/dev/null)" ]; then
+  python=$(for name in python3 python3.1{1,2,3,4}; do
+    "$name" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo "$name" && break
+  done)
+  [ -n "$python" ] || { echo "Python 3.11 or newer is needed, and none is on PATH." >&2; exit 1; }
+  echo "Installing the Python packages of requirements.lock in .venv (about 1.5 GB)" >&2
+  "$python" -m venv .venv || { echo "On Debian or Ubuntu, install python3-venv." >&2; exit 1; }
+  # uv installs the lock ten times faster than pip.
+  sed -n '/^uv==/,/[^\\]$/p' requirements.lock > .venv/uv.lock
+  .venv/bin/python -m pip install --quiet --quiet --require-hashes -r .venv/uv.lock >&2
+  .venv/bin/uv pip install --quiet --python .venv --require-hashes -r requirements.lock
+  .venv/bin/uv pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
+  cksum requirements.lock pyproject.toml > .venv/installed
+fi
+export PATH="$PWD/.venv/bin:$PATH"

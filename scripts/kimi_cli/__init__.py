@@ -1,0 +1,1 @@
+"""Wiring and words: the tasks, their output, and the Pulumi program."""

@@ -1,0 +1,164 @@
+"""A stack as the tasks see it: its file, its Pulumi state, its secrets and its nodes."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from invoke import Context
+
+from kimi_bootstrap.hosts import BOOT_SECONDS, Host, connected
+from kimi_bootstrap.sources import Secrets
+from kimi_bootstrap.target import Login
+from kimi_cli import words
+from kimi_cli.scratch_project import demo_folder, local_stack
+from kimi_cloud.engine import PulumiStack
+from kimi_planner import inventory as inventories
+from kimi_planner.config import Config, config_of
+from kimi_planner.findings import Failed, Refused, has_errors, refuse
+from kimi_planner.inventory import Inventory, Node
+from kimi_planner.plan import Plan, make_plan
+from kimi_planner.settings import SECRET_KEYS, Settings
+from kimi_planner.stack_file import Stack, find_stack
+from kimi_planner.values import PLACEHOLDER
+
+if TYPE_CHECKING:
+    from kimi_cloud.aws.account import Account
+
+
+def variable_of(secret: str) -> str:
+    return "HF_TOKEN" if secret == "hf_token" else f"KIMI_{secret.upper()}"
+
+
+class Deployment:
+    def __init__(self, context: Context, stack: str | None, accept_host_keys: bool = False) -> None:
+        self._ssh = context.config.get("ssh") or {}
+        self._accept_host_keys = accept_host_keys
+        self._given_hosts: list[str] | None = self._ssh.get("hosts")
+        # With -H, the selected Pulumi stack has no say.
+        self.stack: Stack | None = None if self._given_hosts and not stack else find_stack(stack)
+
+    @cached_property
+    def config(self) -> Config:
+        config = self.stack.read() if self.stack else config_of({"provider": "ssh"})
+        if not self._given_hosts:
+            return config
+        if config.settings and config.settings.provider != "ssh":
+            problem = f"gives hosts, but the stack's provider is {config.settings.provider}"
+            raise refuse("usage", "-H", problem, "leave out one of the two")
+        return config.with_values(hosts=self._given_hosts)
+
+    @property
+    def settings(self) -> Settings:
+        """As read, before the rules: enough to reach the nodes."""
+        if self.config.settings is None or has_errors(self.config.findings):
+            return make_plan(self.config).settings  # refuses, with every finding
+        return self.config.settings
+
+    @property
+    def is_ssh(self) -> bool:
+        """False also for a stack file that cannot be read, whose state `down` must still reach."""
+        try:
+            return str(self.config.typed.get("provider")).strip().lower() == "ssh"
+        except Refused:
+            if self._given_hosts:
+                raise
+            return False
+
+    @property
+    def flags(self) -> str:
+        """What names this deployment on another command line."""
+        hosts = ["-H", ",".join(self._given_hosts)] if self._given_hosts else []
+        return shlex.join([*hosts, *(["--stack", self.stack.typed] if self.stack else [])])
+
+    def plan(self, **detected: Any) -> Plan:
+        plan = make_plan(self.config.with_values(**detected) if detected else self.config)
+        plan.require_real_values()
+        words.say_findings(plan.findings)
+        return plan
+
+    @cached_property
+    def pulumi(self) -> PulumiStack:
+        if self.stack and (rehearsal := demo_folder(self.stack)).exists():
+            return local_stack(rehearsal, self.stack.name)
+        if self.stack is None or self.stack.project is None:
+            fix = "keep it in a project that `kimi-cluster init` wrote"
+            raise refuse("no-project", "--stack", "the stack file is in no Pulumi project", fix)
+        return PulumiStack(self.stack.project.folder, self.stack.name)
+
+    @cached_property
+    def outputs(self) -> dict[str, Any]:
+        return {} if self.is_ssh else self.pulumi.outputs()
+
+    def output(self, name: str) -> dict[str, Any]:
+        if not self.outputs.get(name):
+            raise Failed(f"The stack {self.pulumi.name} has no {name}. Run `pulumi up` first.")
+        return dict(self.outputs[name])
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        inventory = inventories.read_inventory(self.output(inventories.INVENTORY_OUTPUT))
+        if inventory.waiting:
+            raise Failed(inventory.waiting)
+        return inventory
+
+    def nodes(self) -> list[Node]:
+        """SSH hosts are all given replica 0 here, since their GPUs may not be known yet."""
+        if not self.is_ssh:
+            return self.inventory.nodes
+        if not self.settings.hosts or any(PLACEHOLDER in h.host for h in self.settings.hosts):
+            raise refuse("placeholder", "hosts", "names no real host", "fill it in, or give -H")
+        return inventories.ssh_nodes(
+            self.settings, [(0, n) for n in range(len(self.settings.hosts))]
+        )
+
+    def secrets(self, outputs: dict[str, Any]) -> Secrets:
+        """A variable wins over the stack's own secret."""
+        found = {}
+        for name in SECRET_KEYS:
+            value, key = os.environ.get(variable_of(name)), self.config.secrets.get(name)
+            found[name] = (value or (self.pulumi.secret(key) if key else "")).strip() or None
+            if not re.fullmatch(r"[ -~]*", found[name] or ""):
+                raise refuse("bad-value", name, "is not one line of ASCII", "set it again")
+        return Secrets(**found, storage_url=outputs.get(inventories.STORAGE_URL_OUTPUT))
+
+    def aws_account(self, region: str | None = None) -> "Account":
+        from kimi_cloud.aws.account import Account
+
+        region = region or self.settings.region or "us-east-1"
+        return Account(region, self.config.foreign.get("aws:profile"))
+
+    @contextmanager
+    def connect(self, nodes: Sequence[Node]) -> Iterator[list[Host]]:
+        login = Login(
+            self._consent,
+            self.outputs.get(inventories.SSH_KEY_OUTPUT),
+            self._ssh.get("config"),
+            tuple(self._ssh.get("identities") or ()),
+        )
+        in_cloud = not self.is_ssh and self.inventory.provider != "lab"
+        reachable = self._from_cloud(nodes) if in_cloud else nodes
+        with connected(reachable, login, BOOT_SECONDS if in_cloud else 0) as hosts:
+            yield hosts
+
+    def _from_cloud(self, nodes: Sequence[Node]) -> list[Node]:
+        words.say("Asking the cloud for the nodes' host keys; new nodes take minutes to boot.")
+        region = self.inventory.region or ""
+        if self.inventory.provider == "aws":
+            from kimi_cloud.aws import reach
+
+            account = self.aws_account(region)
+            return [reach.reachable(account, node) for node in nodes]
+        from kimi_cloud import oracle
+
+        client = oracle.compute_client(region, self.config.foreign.get("oci:configFileProfile"))
+        return [oracle.reachable(client, node) for node in nodes]
+
+    def _consent(self, host: str, fingerprint: str) -> bool:
+        if self._accept_host_keys:
+            words.say(f"{host}: trusting its host key {fingerprint} from now on")
+            return True
+        return words.asks(f"{host} is new. Its host key is {fingerprint}. Trust it?")

@@ -1,0 +1,68 @@
+"""A plan in words."""
+
+import re
+import shlex
+
+from kimi_planner import values
+from kimi_planner.cluster import Cluster
+from kimi_planner.cost import cost_of
+from kimi_planner.plan import Plan
+from kimi_planner.recipe import Rank
+
+
+def price_line(cluster: Cluster) -> str:
+    cost = cost_of(cluster)
+    if cost.usd_per_hour is None:
+        return f"Price: unknown ({cost.source})"
+    if cost.nodes_billed == 0:
+        return f"Price: $0 ({cost.source})"
+    nodes = f"{cost.nodes_billed} node{'s' * (cost.nodes_billed != 1)}"
+    prepaid = ", prepaid" * cost.prepaid
+    return (
+        f"Price: ${cost.usd_per_hour:,.2f} an hour for {nodes}{prepaid}; list price ({cost.source})"
+    )
+
+
+def describe(plan: Plan) -> str:
+    settings = plan.settings
+    place = " ".join(filter(None, (settings.provider, settings.region)))
+    models = [f"Model: {model.repository} at {model.revision}" for model in plan.models]
+    if settings.kind == "weights":
+        return "\n".join([f"A protected bucket on {place}, which `stage` fills.", *models])
+    cluster, recipe = plan.cluster, plan.recipe
+    machine = f"{cluster.machine.type} ({cluster.market})" if cluster.machine else "node"
+    copies = f"{cluster.replicas} replicas of " * (cluster.replicas > 1)
+    pipeline = f"×PP{recipe.layout.pipeline}" * (recipe.layout.pipeline > 1)
+    lines = [
+        f"{copies}{cluster.label} (TP{recipe.layout.tensor}{pipeline}) on {place}: "
+        f"{cluster.node_count} × {machine}",
+        price_line(cluster),
+    ]
+    if cluster.ttl and settings.provider == "aws":
+        lines.append(
+            f"Deadline: AWS terminates each node {values.spoken(cluster.ttl)} after its launch"
+        )
+    lines += [*models, f"Runtime: {cluster.runtime.name}; recipe from {recipe.block.source}"]
+    lines += [line for rank in plan.ranks for line in _rank_lines(rank)]
+    if cluster.nodes_per_replica > 1:
+        lines += ["", "Values in <angle brackets> are read from the nodes by `bootstrap`."]
+    return "\n".join(lines)
+
+
+def _rank_lines(rank: Rank) -> list[str]:
+    command = ["  vllm serve"]
+    for word in rank.argv:
+        if word.startswith("--"):
+            command.append("   ")
+        command[-1] += f" {_quote(word)}"
+    variables = [f"  export {name}={_quote(value)}" for name, value in rank.env.items()]
+    title = f"Replica {rank.replica}, rank {rank.rank}: {rank.image}"
+    return ["", title, *variables, " \\\n".join(command)]
+
+
+def _quote(word: str) -> str:
+    """As bash would take it, with control characters made visible."""
+    if word.isprintable():
+        return shlex.quote(word)
+    escaped = re.sub(rb"[^ -&(-\[\]-~]", lambda byte: b"\\x%02x" % byte[0][0], word.encode())
+    return f"$'{escaped.decode()}'"

@@ -1,0 +1,152 @@
+"""The Pulumi program: plans the stack, asks the cloud what it must, and picks the components."""
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pulumi
+from pulumi.runtime.config import get_config_env, get_config_secret_keys_env
+
+from kimi_cli.plan_text import price_line
+from kimi_components import OFFLINE_VARIABLE
+from kimi_components.stable import SshKey
+from kimi_planner import inventory
+from kimi_planner.config import Config, read_engine_config
+from kimi_planner.findings import Failed, Refused, has_errors, refuse
+from kimi_planner.launch import STAGING_INSTANCE_TYPE, assumed_facts
+from kimi_planner.plan import Plan, make_plan
+from kimi_planner.stack_file import Stack, find_project
+
+if TYPE_CHECKING:
+    from kimi_cloud.aws.account import Account
+
+_NAME = "kimi"  # the start of every resource's name; a change would replace them all
+
+
+def main() -> None:
+    try:
+        plan = make_plan(stack_config())
+        offline = os.environ.get(OFFLINE_VARIABLE) == "1"
+        if not offline:
+            plan.require_real_values()
+        for finding in plan.findings:
+            (pulumi.warn if finding.level == "warning" else pulumi.info)(str(finding))
+        if plan.settings.kind == "cluster":
+            pulumi.info(price_line(plan.cluster))
+        build = {"aws": _aws, "oci": _oci, "lab": _lab, "ssh": _ssh}[plan.settings.provider]
+        for name, value in build(plan, offline).items():
+            if value is not None:
+                pulumi.export(name, value)
+    except (Refused, Failed) as error:
+        raise pulumi.RunError(str(error)) from None
+
+
+def stack_config() -> Config:
+    """The engine's values decide. The file adds lines, and faults that the engine lets pass."""
+    secret_keys = frozenset(get_config_secret_keys_env())
+    config = read_engine_config(get_config_env(), secret_keys, pulumi.get_project())
+    project = find_project(Path.cwd())
+    if project and (file := project.stack_file(pulumi.get_stack())).is_file():
+        from_file = Stack(pulumi.get_stack(), file, project).read()
+        if has_errors(from_file.findings):
+            return from_file
+        config.file, config.lines = from_file.file, from_file.lines
+        config.findings += from_file.findings
+    return config
+
+
+def _shared_bucket(plan: Plan, offline: bool) -> pulumi.Input[dict[str, Any]] | None:
+    settings, name = plan.settings, plan.settings.storage.stack
+    kind = "s3" if settings.provider == "aws" else "url"
+    if name is None:
+        return None
+    if offline:
+        return {"kind": kind, "bucket": "bucket-of-the-weights-stack", "region": settings.region}
+
+    def check(storage: dict[str, Any] | None) -> dict[str, Any]:
+        if not storage or storage["kind"] != kind:
+            raise pulumi.RunError(
+                f"storage.stack: {name} has no {settings.provider} bucket; run `pulumi up` on it"
+            )
+        if storage["region"] != settings.region:
+            raise pulumi.RunError(
+                f"storage.stack: its bucket is in {storage['region']}, and traffic between "
+                f"regions is billed; make a weights stack in {settings.region}"
+            )
+        return storage
+
+    full = name if "/" in name else f"{pulumi.get_organization()}/{pulumi.get_project()}/{name}"
+    return pulumi.StackReference(full).get_output(inventory.STORAGE_OUTPUT).apply(check)
+
+
+def _account(plan: Plan) -> "Account":
+    from kimi_cloud.aws.account import Account
+
+    return Account(plan.settings.region or "", pulumi.Config("aws").get("profile"))
+
+
+def _aws(plan: Plan, offline: bool) -> dict[str, Any]:
+    from kimi_cloud.aws import launch, reach
+    from kimi_components import aws
+
+    settings, region = plan.settings, plan.settings.region or ""
+
+    def options() -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(providers=[aws.impatient_provider(_NAME, region)])
+
+    if settings.kind == "weights":
+        zone = f"{region}a" if offline else launch.first_zone(_account(plan), STAGING_INSTANCE_TYPE)
+        weights = aws.AwsWeights(_NAME, settings, zone, options())
+        return {
+            inventory.STORAGE_OUTPUT: weights.storage,
+            inventory.STAGING_OUTPUT: weights.staging,
+        }
+    facts = assumed_facts(plan.cluster) if offline else launch.look_up(_account(plan), plan.cluster)
+    if facts.reservation and facts.reservation.waiting:
+        pulumi.warn(facts.reservation.waiting)
+    by_ssm = not (offline or settings.ssh.allow_cidrs or settings.ssh.jump_host)
+    if by_ssm and (advice := reach.missing_ssm_tool()):
+        pulumi.warn(f"`bootstrap` will not work from this machine. {advice}")
+    made = aws.AwsCluster(_NAME, plan.cluster, facts, _shared_bucket(plan, offline), options())
+    return _cluster_outputs(made.inventory, made.ssh_private_key)
+
+
+def _oci(plan: Plan, offline: bool) -> dict[str, Any]:
+    if importlib.util.find_spec("pulumi_oci") is None:
+        fix = "install kimi-cluster again with its extra, `[oci]`"
+        raise refuse("missing-extra", "provider", "Oracle Cloud's packages are not installed", fix)
+    from kimi_components import oci
+
+    if not offline and pulumi.Config("oci").get("region") != plan.settings.region:
+        raise refuse(
+            "region-required", "region", "is not what the provider reads", "set `oci:region`"
+        )
+    if plan.settings.kind == "weights":
+        weights = oci.OciWeights(_NAME, plan.settings)
+        url = {inventory.STORAGE_URL_OUTPUT: weights.storage_url}
+        return {inventory.STORAGE_OUTPUT: weights.storage, **url}
+    made = oci.OciCluster(_NAME, plan.cluster, _shared_bucket(plan, offline))
+    outputs = _cluster_outputs(made.inventory, made.ssh_private_key)
+    return outputs | {inventory.STORAGE_URL_OUTPUT: made.storage_url}
+
+
+def _lab(plan: Plan, offline: bool) -> dict[str, Any]:
+    from kimi_lab.component import LabCluster
+    from kimi_lab.lab import require_room_for
+
+    if not offline:
+        require_room_for(plan.cluster.node_count)
+    key = SshKey(_NAME)
+    return _cluster_outputs(
+        LabCluster(_NAME, plan.cluster, key.public_key).inventory, key.private_key
+    )
+
+
+def _ssh(plan: Plan, offline: bool) -> dict[str, Any]:
+    pulumi.info("SSH hosts need no `pulumi up`: run `fab bootstrap`.")
+    return {}
+
+
+def _cluster_outputs(nodes: object, private_key: pulumi.Output[str]) -> dict[str, Any]:
+    return {inventory.INVENTORY_OUTPUT: nodes, inventory.SSH_KEY_OUTPUT: private_key}

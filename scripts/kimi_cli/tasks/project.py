@@ -1,0 +1,85 @@
+"""`init`."""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import yaml
+
+from kimi_cli.scratch_project import shipped_project
+from kimi_cloud.engine import PulumiStack, link_environment
+from kimi_planner.config import NAMESPACE
+from kimi_planner.findings import Failed, refuse
+from kimi_planner.stack_file import find_stack
+
+
+def write_project(folder_name: str, backend: str | None, secrets_provider: str | None) -> None:
+    folder, shipped = Path(os.path.abspath(folder_name)), shipped_project()
+    _require_usable(backend, secrets_provider)
+    copied = ["__main__.py", "fabfile.py", "fabric.yaml"]
+    copied += sorted(f"stacks/{file.name}" for file in (shipped / "stacks").iterdir())
+    files = {name: (shipped / name).read_text() for name in copied}
+    files["Pulumi.yaml"] = _project_file(backend)
+    taken = [name for name in files if (folder / name).exists()]
+    if taken or folder.is_file():
+        problem = f"already holds {taken[0]}" if taken else "is a file"
+        raise refuse("exists", folder_name, problem, "name a new folder")
+    if not (folder / ".gitignore").exists():
+        files[".gitignore"] = "/.venv\n__pycache__/\n"
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    link_environment(folder)
+    print(f"Wrote a project in {folder_name}. Its stacks are in stacks/.")
+    if backend:
+        _create_stacks(folder, backend, secrets_provider)
+    print(f"Next: cd {shlex.quote(folder_name)} && fab plan --stack aws-b300")
+
+
+def _require_usable(backend: str | None, secrets_provider: str | None) -> None:
+    if secrets_provider and not backend:
+        raise refuse("usage", "--secrets-provider", "needs a backend", "give --backend too")
+    if backend is None:
+        return
+    if not re.match(r"(s3|gs|azblob|file|https)://[^@]+$", backend):
+        fix = "write it like s3://BUCKET, with no credentials in it"
+        raise refuse("usage", "--backend", "is not the URL of a Pulumi backend", fix)
+    by_service = backend.startswith("https://") and not secrets_provider
+    by_passphrase = secrets_provider in (None, "passphrase", "default") and not by_service
+    if by_passphrase and not any(
+        os.environ.get(f"PULUMI_CONFIG_PASSPHRASE{end}") for end in ("", "_FILE")
+    ):
+        fix = "give one, such as awskms://alias/NAME, or set PULUMI_CONFIG_PASSPHRASE"
+        raise refuse(
+            "usage", "--secrets-provider", "nothing would protect the state's secrets", fix
+        )
+
+
+def _project_file(backend: str | None) -> str:
+    in_environment = sys.prefix != sys.base_prefix
+    project = {
+        "name": NAMESPACE,
+        "description": "Kimi K3 on rented GPUs",
+        "runtime": {"name": "python", "options": {"virtualenv": ".venv"} if in_environment else {}},
+        "stackConfigDir": "stacks",
+    }
+    return yaml.safe_dump(
+        project | ({"backend": {"url": backend}} if backend else {}), sort_keys=False
+    )
+
+
+def _create_stacks(folder: Path, backend: str, secrets_provider: str | None) -> None:
+    """Each stack file then carries its own encrypted key, which colleagues get with the files."""
+    project = find_stack("lab", folder).project
+    assert project is not None
+    for name in project.stack_names():
+        try:
+            PulumiStack(folder, name, {"PULUMI_BACKEND_URL": backend}).create(secrets_provider)
+        except Failed as error:
+            fix = (
+                "The project is written; create each stack that you need with `pulumi stack init`."
+            )
+            raise Failed(f"{error}\n{fix}") from None
+    print(f"Created the stacks in {backend}. Commit the folder, so that colleagues can use them.")

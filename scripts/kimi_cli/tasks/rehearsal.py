@@ -1,0 +1,89 @@
+"""`demo`."""
+
+import fcntl
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from kimi_cli import words
+from kimi_cli.scratch_project import create_local_stack, demo_folder, shipped_project
+from kimi_cli.tasks.planning import show_plan
+from kimi_lab import assets, machine
+from kimi_lab.lab import Lab
+from kimi_planner.findings import Failed, refuse
+from kimi_planner.plan import make_plan
+from kimi_planner.stack_file import Stack, find_project, find_stack
+
+
+def rehearse(keep: bool) -> None:
+    if reason := machine.why_not():
+        _show_without_nodes(reason)
+        return
+    stack = _lab_stack()
+    config = stack.read()
+    if make_plan(config).settings.provider != "lab":
+        raise refuse("usage", "provider", "the demo runs on lab nodes only", "set it back to lab")
+    if packages := machine.missing_packages():
+        words.say(f"Installing with apt: {', '.join(packages)}")
+        machine.install_packages(packages)
+    assets.ensure(words.say)
+    folder = demo_folder(stack)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Failed("Another demo is running. Wait for it to end.") from None
+        for ending in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(ending, signal.default_int_handler)
+        _remove_leftovers(folder)
+        kept = False
+        try:
+            words.say("\n$ pulumi up --stack lab")
+            create_local_stack(folder, stack.name, config).up()
+            _fab(stack, "bootstrap")
+            if keep:
+                kept = True
+                words.say(f"\nThe lab keeps running. End it with `fab down --stack {stack.typed}`.")
+            else:
+                _fab(stack, "down", "--yes")
+        finally:
+            if not kept:
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
+                _remove_leftovers(folder)
+
+
+def _lab_stack() -> Stack:
+    """The current project's own, or else the shipped one."""
+    project = find_project(Path.cwd())
+    if project and project.stack_file("lab").is_file():
+        return find_stack("lab")
+    return find_stack(str(shipped_project() / "stacks/Pulumi.lab.yaml"))
+
+
+def _fab(stack: Stack, task: str, *flags: str) -> None:
+    words.say(f"\n$ fab {' '.join([task, '--stack', 'lab', *flags])}")
+    tasks = ["--search-root", str(shipped_project())]
+    command = [sys.executable, "-m", "fabric", *tasks, task, "--stack", str(stack.file), *flags]
+    if subprocess.run(command, check=False).returncode:
+        raise Failed(f"`fab {task}` failed.")
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """Without Pulumi, whose state a crash may have left locked or behind the facts."""
+    for lab in Lab.owned_by(str(folder.resolve())):
+        words.say(f"Removing the lab {lab.id}")
+        lab.remove()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _show_without_nodes(reason: str) -> None:
+    from kimi_cli.tasks.previewing import show_preview
+
+    words.say(f"There are no lab nodes: {reason}.\nThis is what the same layout would be on AWS.\n")
+    stack = str(shipped_project() / "stacks/Pulumi.aws-b200.yaml")
+    show_plan(stack, as_json=False)
+    print()
+    show_preview(stack, offline=True, as_json=False)

@@ -1,0 +1,45 @@
+"""`capacity`."""
+
+from dataclasses import asdict
+
+from invoke import Exit
+
+from kimi_cli import words
+from kimi_cloud.aws.account import Account
+from kimi_cloud.aws.capacity import Offer, survey
+from kimi_planner.findings import refuse
+from kimi_planner.plan import make_plan
+from kimi_planner.stack_file import find_stack
+
+_WEEK = 7 * 24
+
+
+def show_capacity(stack: str | None, typed_hours: str, as_json: bool) -> None:
+    hours = words.whole_number("--hours", typed_hours, 24, 26 * _WEEK)
+    if hours % (24 if hours <= 2 * _WEEK else _WEEK):
+        fix = "give whole days up to 14 (24, 48, …), or whole weeks"
+        raise refuse("usage", "--hours", "is not a length that blocks come in", fix)
+    config = find_stack(stack).read()
+    cluster = make_plan(config).cluster
+    if cluster.settings.provider != "aws":
+        raise refuse("usage", "provider", "`capacity` asks AWS only", "name an AWS stack")
+    account = Account(cluster.settings.region or "", config.foreign.get("aws:profile"))
+    checks, offers = survey(account, cluster, hours)
+    text = words.table((check.name, check.status, check.detail) for check in checks)
+    if offers:
+        text += (
+            f"\n\nCapacity Blocks on offer (we never buy one):\n{words.table(map(_row, offers))}"
+        )
+    document = {"checks": list(map(asdict, checks)), "offers": list(map(asdict, offers))}
+    words.result(text, document, as_json)
+    if any(check.status == "problem" for check in checks):
+        raise Exit(code=1)
+
+
+def _row(offer: Offer) -> list[str]:
+    return [
+        offer.zone,
+        f"{offer.start} to {offer.end}",
+        f"{offer.price:,.2f} {offer.currency}",
+        offer.id,
+    ]

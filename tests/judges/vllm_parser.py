@@ -1,0 +1,92 @@
+"""Runs inside the judge's environment, with one vLLM wheel on its path.
+
+Reads commands as JSON on standard input. Writes, to the file named first, the parser's verdict on
+each and everything that this release's parser and environment know.
+"""
+
+import argparse
+import importlib
+import json
+import sys
+
+import vllm.platforms
+from vllm.platforms.cpu import CpuPlatform
+
+vllm.platforms._current_platform = CpuPlatform()
+
+# The module has moved twice between the releases that we pin.
+HOMES = ("common", "launchers", "openai")
+
+
+class Rejected(Exception):
+    pass
+
+
+def reject(message):
+    raise Rejected(message)
+
+
+def cli_args():
+    for home in HOMES:
+        try:
+            return importlib.import_module(f"vllm.entrypoints.{home}.cli_args")
+        except ModuleNotFoundError as error:
+            if not error.name.startswith("vllm.entrypoints"):
+                raise
+    raise SystemExit("this vLLM has no cli_args module in a known place")
+
+
+def describe(action, spellings):
+    values = {None: "1", 0: "0"}.get(action.nargs, str(action.nargs))
+    entry = {"values": values}
+    if action.choices and values == "1":
+        entry["choices"] = sorted(str(choice) for choice in action.choices)
+    if action.type in (int, float):
+        entry["type"] = action.type.__name__
+    name = next((name for name in spellings if name.startswith("--")), spellings[0])
+    others = [other for other in spellings if other != name]
+    if isinstance(action, argparse.BooleanOptionalAction):
+        entry["opposites"] = [other for other in others if not switches_on(action, other)]
+        others = [other for other in others if switches_on(action, other)]
+    if others:
+        entry["aliases"] = others
+    return name, entry
+
+
+def switches_on(action, spelling):
+    parsed = argparse.Namespace()
+    action(None, parsed, None, spelling)
+    return getattr(parsed, action.dest)
+
+
+def main():
+    from vllm import envs
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    module = cli_args()
+    parser = module.make_arg_parser(FlexibleArgumentParser())
+    parser.error = reject
+
+    def verdict(argv):
+        try:
+            args = parser.parse_args(argv)
+            module.validate_parsed_serve_args(args)
+            return None
+        except (Rejected, ValueError, TypeError) as error:
+            return str(error)
+
+    # An action's own list leaves out the spellings that are hidden from --help.
+    spellings = {}
+    for spelling, action in parser._option_string_actions.items():
+        spellings.setdefault(action, []).append(spelling)
+    flags = dict(describe(action, names) for action, names in spellings.items())
+    report = {
+        "verdicts": [verdict(argv) for argv in json.load(sys.stdin)],
+        "flags": dict(sorted(flags.items())),
+        "variables": sorted(name for name in envs.environment_variables if name[:5] == "VLLM_"),
+    }
+    with open(sys.argv[1], "w") as out:
+        json.dump(report, out)
+
+
+main()
