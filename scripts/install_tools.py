@@ -1,12 +1,16 @@
-"""Installs the named groups of programs from conda-forge under .venv, unless they are there."""
+"""Installs the named groups of programs that the demo, tests or benchmarks need, unless present."""
 
 import asyncio
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 from rattler import VirtualPackage, install, solve
 from rattler.exceptions import SolverError
+
+from kimi_lab import assets, machine
+from kimi_planner import catalog
 
 ENVIRONMENT = Path(sys.prefix)
 # Group: (packages, the programs that are linked into .venv/bin).
@@ -40,6 +44,35 @@ async def add(group: str) -> None:
     (prefix / "installed").touch()
 
 
+def add_vllm() -> None:
+    """Each pinned release's wheel in a folder of its own, over one shared environment."""
+    prefix, pins = ENVIRONMENT / "tools/vllm", Path("tests/judges/vllm-requirements.txt")
+    versions = [runtime.vllm for runtime in catalog.runtimes().values()]
+    wanted, done = f"{versions}\n{pins.read_text()}", prefix / "installed"
+    if sys.platform != "linux" or (done.exists() and done.read_text() == wanted):
+        return
+    print(f"Installing torch and vLLM {', '.join(versions)} in .venv (several GB)", file=sys.stderr)
+    python = str(prefix / "bin/python")
+    uv = ["uv", "pip", "install", "--quiet", "--python", python, "--no-deps"]
+    for command in (
+        [sys.executable, "-m", "venv", "--clear", str(prefix)],
+        [*uv, "-r", str(pins)],
+        # pip, unlike uv, takes a CPU build where the machine's pip settings offer one.
+        [python, "-m", "pip", "install", "--quiet", "--no-warn-conflicts", "torch==2.13.0"],
+        *([*uv, "--target", str(prefix / version), f"vllm=={version}"] for version in versions),
+    ):
+        subprocess.run(command, check=True)
+    done.write_text(wanted)
+
+
+def add_lab() -> None:
+    if not machine.why_not():
+        assets.install(lambda text: print(text, file=sys.stderr))
+
+
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        asyncio.run(add(name))
+        if name in GROUPS:
+            asyncio.run(add(name))
+        else:
+            {"vllm": add_vllm, "lab": add_lab}[name]()

@@ -13,7 +13,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from kimi_lab import checkpoint, image, packages
+from kimi_lab import checkpoint, image, machine, packages
 from kimi_lab.machine import CACHE, put, run
 
 _SYSTEM = "systemd,systemd-sysv,dbus,openssh-server,sudo,python3,iproute2,procps,ca-certificates"
@@ -48,6 +48,14 @@ class Assets:
     @property
     def registry_program(self) -> Path:
         return self.debian / "registry/usr/bin/docker-registry"
+
+
+def install(say: Callable[[str], None]) -> Assets:
+    """Like `ensure`, but first adds the programs that the machine lacks."""
+    if missing := machine.missing_packages():
+        say(f"Installing with apt: {', '.join(missing)}")
+        machine.install_packages(missing)
+    return ensure(say)
 
 
 def ensure(say: Callable[[str], None] = lambda _: None) -> Assets:

@@ -5,6 +5,7 @@ import re
 import types
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import ValidationError
@@ -68,7 +69,8 @@ def read_engine_config(
 ) -> Config:
     """Reads config as Pulumi's engine hands it to a program: strings, with JSON for structures."""
     secure = Node({"secure": Node("", 0)}, 0)
-    nodes = {key: secure if key in secret_keys else Node(text, 0) for key, text in values.items()}
+    # A key without a value arrives as an empty string.
+    nodes = {k: secure if k in secret_keys else Node(text or None, 0) for k, text in values.items()}
     return read_config(nodes, project)
 
 
@@ -84,9 +86,10 @@ def read_config(entries: Mapping[str, Node], project: str = NAMESPACE) -> Config
         namespace, _, name = key.rpartition(":")
         if namespace in ("", NAMESPACE, project):
             ours.append((name, key, node))
-        elif did_you_mean(namespace.lower(), [NAMESPACE], ""):
-            reader.report("unknown-key", (key,), "has a misspelled prefix", f"write {NAMESPACE}:")
-            reader.config.lines[key] = node.line
+        elif SequenceMatcher(None, bare(namespace[:50]), bare(NAMESPACE)).ratio() > 0.85:
+            reader.report(
+                "unknown-key", (key,), "has a misspelled prefix", f"write {NAMESPACE}:", node.line
+            )
         elif isinstance(node.value, str):
             reader.config.foreign[key] = node.value
     return reader.read(ours)
@@ -96,9 +99,11 @@ class _Reader:
     def __init__(self) -> None:
         self.config = Config()
 
-    def report(self, rule: str, path: KeyPath, problem: str, fix: str) -> None:
+    def report(
+        self, rule: str, path: KeyPath, problem: str, fix: str, line: int | None = None
+    ) -> None:
         name = "".join(char if char.isprintable() else "?" for char in dotted(path)[:200])
-        self.config.findings.append(Finding(rule, "error", name, problem, fix))
+        self.config.findings.append(Finding(rule, "error", name, problem, fix, line=line))
 
     def read(self, entries: list[tuple[str, str, Node]]) -> Config:
         secret_names = {bare(name): name for name in SECRET_KEYS}
@@ -138,8 +143,8 @@ class _Reader:
         for key, node in entries:
             name = fields.get(bare(key))
             if name is None:
-                self.config.lines[dotted((*path, key))] = node.line
-                self.report("unknown-key", (*path, key), "is not a setting", _hint(model, key))
+                hint = _hint(model, key)
+                self.report("unknown-key", (*path, key), "is not a setting", hint, node.line)
             elif name in seen:
                 self.config.findings.append(duplicate((dotted((*path, name)),), node, seen[name]))
             else:

@@ -54,7 +54,7 @@ def has_errors(findings: Iterable[Finding]) -> bool:
 
 
 def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
-    close = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=0.7)
+    close = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=0.65)
     return f"did you mean `{close[0]}`?" if close else otherwise
 
 

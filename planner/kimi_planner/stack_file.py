@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import pwd
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -46,9 +47,10 @@ class Project:
 
 
 def _pulumi_note(file: str, key: str) -> str | None:
-    home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
     try:
-        return str(json.loads((home / file).read_bytes())[key])
+        # Pulumi goes by the account's home folder, not by $HOME.
+        home = os.environ.get("PULUMI_HOME") or f"{pwd.getpwuid(os.getuid()).pw_dir}/.pulumi"
+        return str(json.loads(Path(home, file).read_bytes())[key])
     except (OSError, ValueError, LookupError):
         return None
 

@@ -5,6 +5,7 @@ Invoke accepts its own flags after any task and then ignores them, so `down --dr
 
 import inspect
 import logging
+import os
 import sys
 from typing import Any
 
@@ -39,6 +40,9 @@ class ClusterExecutor(Executor):
             self.config.ssh = self._ssh_flags(task.name)
             _require_all_read(typed, task)
             return super().execute(task)
+        except BrokenPipeError:  # as in `plan | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise Exit(code=1) from None
         except (Exception, KeyboardInterrupt) as error:
             if isinstance(error, Exit) or debug:
                 raise
@@ -64,7 +68,7 @@ class ClusterExecutor(Executor):
 
 def _require_all_read(typed: list[str], task: Any) -> None:
     own = {flag: argument.takes_value for flag, argument in task.flags.items()}
-    known, seen = _HONOURED | own, set()
+    known = _HONOURED | own
     free_words = 1 + len(task.positional_args)  # the task's name comes first
     remaining = iter(typed)
     for word in remaining:
@@ -77,13 +81,10 @@ def _require_all_read(typed: list[str], task: Any) -> None:
                     "usage", task.name, f"{shown(word)} is left over", "run one task at a time"
                 )
         elif flag not in known:
-            similar = next((name for name in own if name.startswith(flag)), flag)
+            similar = next((name for name in own if flag[2:] and name.startswith(flag)), flag)
             fix = did_you_mean(similar, own, f"see `{task.name} --help`")
             raise refuse(
                 "usage", task.name, f"does not take {shown(flag)}, so nothing was done", fix
             )
-        elif flag in seen and flag not in ("-i", "--identity"):
-            raise refuse("usage", task.name, f"{flag} is given twice", "keep one")
         elif known[flag] and not has_value and next(remaining, "-").startswith("-"):
             raise refuse("usage", task.name, f"{flag} has no value", "give it one")
-        seen.add(flag)

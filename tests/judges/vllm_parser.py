@@ -5,10 +5,12 @@ each and everything that this release's parser and environment know.
 """
 
 import argparse
+import dataclasses
 import importlib
 import json
 import sys
 
+import pydantic
 import vllm.platforms
 from vllm.platforms.cpu import CpuPlatform
 
@@ -59,6 +61,29 @@ def switches_on(action, spelling):
     return getattr(parsed, action.dest)
 
 
+def check_names(args):
+    """The parser takes these as plain text, and vLLM looks them up only while it starts."""
+    from vllm.config import SpeculativeConfig
+    from vllm.reasoning import ReasoningParserManager
+    from vllm.tool_parsers import ToolParserManager
+    from vllm.v1.attention.backends.registry import AttentionBackendEnum
+
+    if args.tool_call_parser not in ToolParserManager.list_registered():
+        reject(f"no tool parser {args.tool_call_parser}")
+    if args.reasoning_parser not in ReasoningParserManager.list_registered():
+        reject(f"no reasoning parser {args.reasoning_parser}")
+    speculation = args.speculative_config or {}
+    for backend in (args.attention_backend, speculation.get("attention_backend")):
+        if isinstance(backend, str) and backend not in AttentionBackendEnum.__members__:
+            reject(f"no attention backend {backend}")
+    fields = {field.name: field.type for field in dataclasses.fields(SpeculativeConfig)}
+    for key, value in speculation.items():
+        if key not in fields:
+            reject(f"no speculative setting {key}")
+        if key != "attention_backend":
+            pydantic.TypeAdapter(fields[key]).validate_python(value)
+
+
 def main():
     from vllm import envs
     from vllm.utils.argparse_utils import FlexibleArgumentParser
@@ -71,6 +96,7 @@ def main():
         try:
             args = parser.parse_args(argv)
             module.validate_parsed_serve_args(args)
+            check_names(args)
             return None
         except (Rejected, ValueError, TypeError) as error:
             return str(error)

@@ -124,11 +124,11 @@ def stream(url: str, headers: Mapping[str, str], sink: Sink) -> None:
 
 
 class Mover:
-    """One CRT client, whose connections all files share. It delivers each file in order."""
+    """CRT clients, whose connections all files share. They deliver each file in order."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._clients: dict[bool, Any] = {}
+        self._clients: dict[tuple[bool, int | None], Any] = {}
 
     def download(self, url: str, headers: Mapping[str, str], sink: Sink, size: int) -> None:
         """Continues from `sink.size`, on any HTTP server."""
@@ -152,15 +152,16 @@ class Mover:
         headers = {"Content-Length": str(file.stat().st_size)}
         self._request("PUT", url, headers, signing, file=file)
 
-    def _client(self, secure: bool) -> Any:
+    def _client(self, secure: bool, port: int | None) -> Any:
+        """One a port: a client pools connections by host name alone, and would mix ports up."""
         from awscrt import io, s3
 
         with self._lock:
-            if secure not in self._clients:
+            if (secure, port) not in self._clients:
                 trust = io.TlsContextOptions()
                 if authorities := os.environ.get("SSL_CERT_FILE"):
                     trust.override_default_trust_store_from_path(None, authorities)
-                self._clients[secure] = s3.S3Client(
+                self._clients[secure, port] = s3.S3Client(
                     region="us-east-1",  # each signed request brings its own
                     tls_mode=s3.S3RequestTlsMode.ENABLED
                     if secure
@@ -175,7 +176,7 @@ class Mover:
                     # Callers retry too, and know when another source is the better choice.
                     retry_config=s3.S3RetryConfig(max_retries=2, backoff_scale_factor_ms=100),
                 )
-            return self._clients[secure]
+            return self._clients[secure, port]
 
     def _request(
         self,
@@ -192,7 +193,7 @@ class Mover:
         path = f"{parts.path}?{parts.query}" if parts.query else parts.path
         fields = http.HttpHeaders([("Host", parts.netloc), *headers.items()])
         watch = _Watch(sink)
-        request = self._client(parts.scheme == "https").make_request(
+        request = self._client(parts.scheme == "https", parts.port).make_request(
             type=s3.S3RequestType.PUT_OBJECT if file else s3.S3RequestType.GET_OBJECT,
             request=http.HttpRequest(method, path, fields),
             signing_config=signing,

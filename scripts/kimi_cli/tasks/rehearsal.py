@@ -25,10 +25,7 @@ def rehearse(keep: bool) -> None:
     config = stack.read()
     if make_plan(config).settings.provider != "lab":
         raise refuse("usage", "provider", "the demo runs on lab nodes only", "set it back to lab")
-    if packages := machine.missing_packages():
-        words.say(f"Installing with apt: {', '.join(packages)}")
-        machine.install_packages(packages)
-    assets.ensure(words.say)
+    assets.install(words.say)
     folder = demo_folder(stack)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_suffix(".lock").open("w") as lock:

@@ -1,0 +1,40 @@
+import pytest
+from botocore.stub import Stubber
+
+from kimi_cloud import host_keys
+from kimi_cloud.aws.account import Account
+
+
+class StubbedAccount(Account):
+    """Canned replies, which botocore checks against AWS's own API model, as it does each request."""
+
+    def __init__(self):
+        super().__init__("us-west-2")
+        self.stubbers = {}
+
+    def _stubber(self, service, region):
+        key = service, region or self.region
+        if key not in self.stubbers:
+            self.stubbers[key] = Stubber(self.client(*key))
+            self.stubbers[key].activate()
+        return self.stubbers[key]
+
+    def reply(self, operation, response, expected=None, service="ec2", region=None):
+        self._stubber(service, region).add_response(operation, response, expected)
+
+    def refuse(self, operation, code, service="ec2", region=None):
+        self._stubber(service, region).add_client_error(operation, code)
+
+
+@pytest.fixture
+def account():
+    stubbed = StubbedAccount()
+    yield stubbed
+    for stubber in stubbed.stubbers.values():
+        stubber.assert_no_pending_responses()
+
+
+@pytest.fixture(autouse=True)
+def own_pins(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.setattr(host_keys, "POLL_SECONDS", 0)

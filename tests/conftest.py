@@ -1,0 +1,63 @@
+import os
+import platform
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from kimi_lab import machine
+from support import NO_SHARED, servers
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_cloud(tmp_path_factory):
+    """Every test, and every program that one starts, sees only local endpoints and dummy keys."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch, servers.closed_port() as nowhere:
+        for name in list(os.environ):
+            is_ours = name.startswith(("AWS_", "OCI_", "PULUMI_", "KIMI_", "TF_", "XDG_"))
+            if is_ours or name in ("HF_TOKEN", "SSH_AUTH_SOCK"):
+                patch.delenv(name)
+        for name, value in {
+            "HOME": home,
+            "AWS_ACCESS_KEY_ID": "testing",
+            "AWS_SECRET_ACCESS_KEY": "testing",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ENDPOINT_URL": nowhere,
+            "PULUMI_HOME": home / ".pulumi",
+            "PULUMI_BACKEND_URL": f"file://{home}",
+            "PULUMI_CONFIG_PASSPHRASE": "testing",
+            "PULUMI_SKIP_UPDATE_CHECK": "true",
+            "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+            "CHECKPOINT_DISABLE": "1",
+        }.items():
+            patch.setenv(name, str(value))
+        yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("lab") and (reason := machine.why_not()):
+        pytest.skip(reason)
+    for marker in item.iter_markers("needs"):
+        for program in marker.args:
+            if not shutil.which(program):
+                pytest.skip(f"{program} is not installed; conda-forge has it for x86_64 only")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """On x86_64 everything can be installed, so in CI a skip there is a failure."""
+    report = yield
+    is_strict = os.environ.get("CI") and platform.machine() == "x86_64"
+    if is_strict and report.skipped and NO_SHARED not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report

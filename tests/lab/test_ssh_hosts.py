@@ -1,0 +1,172 @@
+"""Lab nodes as hosts that the user already has: two GB300 and one MI355X. The tests run in order."""
+
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from kimi_lab import assets
+from kimi_lab.lab import MIRRORS, address_of
+from kimi_lab.machine import GATEWAY
+from support import PUBLIC_KEY, edit_stack, run, servers
+from support.lab import changed_steps, lab_hosts
+
+pytestmark = pytest.mark.lab
+FIRST, SECOND, AMD = (address_of(index) for index in range(3))
+GRACE = "-H", f"{SECOND},{FIRST}"
+FILES = "/var/lib/kimi-cluster/data/models/*/*/*/files"
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    with lab_hosts(tmp_path_factory.mktemp("home"), ["gb300", "gb300", "mi355x"]) as made:
+        yield made
+
+
+def is_untouched(hosts, index):
+    return hosts.shell(index, "ls /opt /var/lib /run | grep -c kimi", code=1) == "0\n"
+
+
+def test_an_unknown_host_key_needs_consent(hosts):
+    assert "is unknown" in hosts.task(*GRACE, "bootstrap", "--yes", code=1)["error"]
+    assert not (hosts.home / ".ssh/known_hosts").exists()
+    hosts.task(*GRACE, "bootstrap", "--dry-run", "--accept-host-keys")
+    known = (hosts.home / ".ssh/known_hosts").read_text()
+    assert all(key in known for key in hosts.host_keys[:2])
+
+
+def test_a_changed_host_key_is_refused_even_with_consent(hosts):
+    (hosts.home / ".ssh/known_hosts").write_text(f"{FIRST} {hosts.host_keys[1]}\n")
+    run("ssh-keygen", "-H", "-f", hosts.home / ".ssh/known_hosts")
+    report = hosts.task(*GRACE, "bootstrap", "--yes", "--accept-host-keys", code=1)
+    assert f"{FIRST}, step connect: its host key has changed" in report["error"]
+    hosts.trust_all()
+
+
+def test_the_wrong_gpus_and_a_missing_consent_change_nothing(hosts):
+    (finding,) = hosts.task("-H", f"{FIRST},{AMD}", "bootstrap", "--yes", code=2)["findings"]
+    assert finding["path"] == AMD
+    assert "has 8×MI355X (PCI 1002:75a3), and the stack needs 4×GB300" in finding["message"]
+    assert hosts.task(*GRACE, "bootstrap", code=2)["findings"][0]["rule"] == "consent"
+    assert all(is_untouched(hosts, index) for index in range(3))
+
+
+def test_hosts_on_the_command_line_are_one_cluster_in_that_order(hosts):
+    edit_stack(hosts.stack, serve={"dspark": True})
+    report = hosts.task(*GRACE, "bootstrap", "--yes")
+    assert [model["repository"] for model in report["models"]][1] == "Inferact/Kimi-K3-DSpark"
+    assert "--headless" in hosts.shell(0, "ps -ww -o args -C docker")
+    assert "--node-rank 0" in hosts.shell(1, "ps -ww -o args -C docker")
+    assert hosts.shell(0, "cat /etc/nvidia-imex/nodes_config.cfg").split() == [SECOND, FIRST]
+    assert hosts.task(*GRACE, "bootstrap")["changed"] == 0
+
+
+def test_a_damaged_shard_keeps_the_engine_down_until_bootstrap_mends_it(hosts):
+    hosts.shell(0, f"printf x | dd of=$(ls {FILES}/model-00007*) bs=1 seek=999 conv=notrunc")
+    hosts.shell(0, "systemctl restart kimi-engine")
+    servers.eventually(lambda: "does not match" in hosts.shell(0, "journalctl -u kimi-engine"))
+    report = hosts.task(*GRACE, "bootstrap")
+    assert [
+        step["node"] for step in report["steps"] if step["step"] == "weights" and step["changed"]
+    ] == [FIRST]
+    assert hosts.task(*GRACE, "bootstrap", "--verify")["changed"] == 0
+
+
+def proxy(hosts):
+    return f"ProxyCommand {shlex.join(hosts.lab.proxy_command('%h'))}"
+
+
+def test_through_a_proxy_command_and_an_included_ssh_config(hosts):
+    """From bare, and with a real S3 server, which the cluster finds empty and fills."""
+    (hosts.home / ".ssh/config").write_text(f"Include {hosts.home}/.ssh/more\n")
+    (hosts.home / ".ssh/more").write_text(f"Host amd\n HostName {AMD}\n {proxy(hosts)}\n")
+    bucket = hosts.home / "s3/weights"
+    bucket.mkdir(parents=True)
+    storage = {"bucket": "weights", "endpoint": f"http://{GATEWAY}:9000"}
+    edit_stack(
+        hosts.stack, gpu="mi355x", hosts=["amd"], serve={"checkpoint": "quark"}, storage=storage
+    )
+    keys = {f"KIMI_STORAGE_{name.upper()}": value for name, value in servers.S3_KEYS.items()}
+    with servers.background(
+        *hosts.lab.enter, *servers.minio_command(bucket.parent, f"{GATEWAY}:9000")
+    ):
+        report = hosts.task("bootstrap", "--yes", direct=False, env=keys)
+        assert report["warnings"] == []
+        assert {"driver", "share", "kernels"} <= changed_steps(report)
+        assert "quark_ocp_mx.py" in hosts.shell(2, "ps -ww -o args -C docker")
+
+        # The next cluster: no local copy, and no Hub.
+        hosts.task("down", "--yes", direct=False, json=False)
+        hosts.shell(2, "rm -r /var/lib/kimi-cluster")
+        edit_stack(hosts.stack, mirrors=MIRRORS | {"hub": f"http://{GATEWAY}:1"})
+        assert not {"share", "kernels"} & changed_steps(
+            hosts.task("bootstrap", direct=False, env=keys)
+        )
+        assert "the kernel cache is warm" in hosts.shell(2, "journalctl -u kimi-engine")
+    assert servers.S3_KEYS["secret_key"] not in hosts.shell(
+        2, "journalctl; cat /run/kimi-cluster/*/*"
+    )
+
+
+def test_through_a_jump_host_whose_key_is_checked_too(hosts):
+    (hosts.home / ".ssh/more").write_text(
+        f"Host jump\n HostName {AMD}\n User ubuntu\n {proxy(hosts)}\n"
+    )
+    ssh = {"user": "ubuntu", "jump_host": "jump", "authorized_keys": PUBLIC_KEY}
+    edit_stack(hosts.stack, gpu="gb300", hosts=[SECOND, FIRST], ssh=ssh, serve={}, storage=None)
+    run("ssh-keygen", "-R", AMD, "-f", hosts.home / ".ssh/known_hosts")
+    assert f"{AMD}: its host key" in hosts.task("bootstrap", direct=False, code=1)["error"]
+    hosts.trust_all()
+    assert changed_steps(hosts.task("bootstrap", direct=False)) == {"access", "stop", "start"}
+
+
+def test_down_removes_what_serves_and_keeps_the_weights(hosts):
+    done = hosts.task("down", "--yes", direct=False, json=False)
+    assert "provider still bills" in done.stdout
+    for index in (0, 1):
+        left = hosts.shell(index, "docker ps -aq; ls /opt /etc/systemd/system; cat /home/*/.ssh/*")
+        assert "kimi" not in left
+        assert PUBLIC_KEY not in left
+        assert hosts.shell(index, f"ls {FILES}/*of-000096* | wc -l") == "96\n"
+
+
+def test_a_reboot_in_the_middle_of_a_download_loses_nothing(hosts):
+    """One node, and a Hub that stalls on one shard until the node has rebooted."""
+    edit_stack(
+        hosts.stack, gpu="mi355x", hosts=[AMD], ssh={"user": "ubuntu"}, serve={"repository": "a/b"}
+    )
+    edit_stack(hosts.stack, mirrors=MIRRORS | {"hub": f"http://{GATEWAY}:8099"})
+    stalling = (
+        *hosts.lab.enter,
+        sys.executable,
+        "-c",
+        STALLING_HUB,
+        assets.ensure().mirrors / "checkpoint",
+    )
+    count = "ls /var/lib/kimi-cluster/data/models/a/b/*/files 2>/dev/null | grep -c 'safetensors$'"
+    with (
+        servers.background(*stalling, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as hub,
+        ThreadPoolExecutor() as pool,
+    ):
+        assert hub.stdout.readline() == b"up\n"
+        running = pool.submit(hosts.task, "bootstrap", env={"HF_TOKEN": "hf_hunter2"})
+        servers.eventually(lambda: running.done() or hosts.shell(2, count, code=None) == "95\n")
+        assert "hunter2" not in hosts.shell(
+            2, "ps -e -ww -o args; journalctl; cat /run/kimi-cluster/*/*"
+        )
+        hosts.shell(2, "systemctl reboot", code=None)
+        assert running.result()["ready"]
+        assert hub.communicate()[0] == b"97\n"
+
+
+STALLING_HUB = f"""
+import pathlib, sys
+from kimi_lab.hub import Fault, Hub
+stall = [Fault("stall", "model-00050")]
+with Hub(lambda _: pathlib.Path(sys.argv[1]), "{GATEWAY}", 8099, "hf_hunter2", faults=stall) as hub:
+    print("up", flush=True)
+    sys.stdin.read()
+    print(sum(seen.on_cdn for seen in hub.seen))
+"""

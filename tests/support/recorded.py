@@ -1,0 +1,81 @@
+"""Stacks on the real Pulumi engine, with the recording provider standing in for the clouds'."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from kimi_cli.tasks.project import write_project
+from kimi_components import OFFLINE_VARIABLE, recording
+from support import edit_stack, run
+
+# What a user would write for each placeholder.
+FILLED = {
+    "oci": {
+        "oracle": {"compartment": "ocid1.compartment.oc1..a", "memory_fabric": "ocid1.fabric..a"},
+        "capacity": {"zone": "Uocm:US-CHICAGO-1-AD-1"},
+        "machine": {"image": "ocid1.image.oc1..a"},
+        "ssh": {"allow_cidrs": ["203.0.113.7/32"]},
+    },
+    "aws-gb300": {"capacity": {"type": "capacity-block", "id": "cr-0123456789abcdef0"}},
+}
+
+
+@dataclass
+class Recorded:
+    folder: Path
+    name: str
+    env: dict
+
+    @staticmethod
+    def create(folder, name, offline=True, **settings):
+        """The shipped stack `name`, with its placeholders filled and `settings` on top."""
+        if not (folder / "Pulumi.yaml").exists():
+            write_project(str(folder), None, None)
+            recording.install(folder / "plugins")
+        env = {
+            "PATH": f"{folder}/plugins:{os.environ['PATH']}",
+            "PULUMI_BACKEND_URL": f"file://{folder}",
+            OFFLINE_VARIABLE: int(offline),
+        }
+        stack = Recorded(folder, name, env)
+        stack.edit(**FILLED.get(name, FILLED.get(name[:3], {})) | settings)
+        stack.pulumi("stack", "init")
+        return stack
+
+    @property
+    def file(self):
+        return self.folder / f"stacks/Pulumi.{self.name}.yaml"
+
+    def edit(self, **settings):
+        edit_stack(self.file, **settings)
+
+    def pulumi(self, *arguments, code=0):
+        command = "pulumi", *arguments, "--stack", self.name, "--non-interactive"
+        return run(*command, cwd=self.folder, env=self.env, code=code)
+
+    def up(self):
+        self.said = self.pulumi("up", "--yes", "--skip-preview").stdout
+        self.refresh()
+        return self
+
+    def refresh(self):
+        self.exported = self.pulumi("stack", "export").stdout
+        self.resources = json.loads(self.exported)["deployment"].get("resources", [])
+
+    def changes(self):
+        """The types that `pulumi up` would touch."""
+        steps = json.loads(self.pulumi("preview", "--json").stdout)["steps"]
+        touched = (step for step in steps if step["op"] not in ("same", "read"))
+        return {step["urn"].split("::")[2].rpartition(":")[2] for step in touched}
+
+    def of(self, kind):
+        return [r for r in self.resources if r["custom"] and r["type"].endswith(f":{kind}")]
+
+    def inputs(self, kind):
+        (resource,) = self.of(kind)
+        return resource["inputs"]
+
+    @property
+    def outputs(self):
+        return next(r["outputs"] for r in self.resources if r["type"] == "pulumi:pulumi:Stack")
