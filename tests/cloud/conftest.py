@@ -6,7 +6,7 @@ from kimi_cloud.aws.account import Account
 
 
 class StubbedAccount(Account):
-    """Canned replies, which botocore checks against AWS's own API model, as it does each request."""
+    """Canned replies. botocore checks them, and each request, against AWS's own API model."""
 
     def __init__(self):
         super().__init__("us-west-2")

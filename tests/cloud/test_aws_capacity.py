@@ -59,7 +59,8 @@ def regions(account, *names):
 
 
 def boots(account, zone_type="availability-zone", arch="x86_64"):
-    name = f"/aws/service/deeplearning/ami/{arch}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
+    product = "base-oss-nvidia-driver-gpu-ubuntu-24.04"
+    name = f"/aws/service/deeplearning/ami/{arch}/{product}/latest/ami-id"
     account.reply("get_parameter", {"Parameter": {"Value": "ami-1"}}, {"Name": name}, "ssm")
     disk = {"DeviceName": "/dev/sda1", "Ebs": {"VolumeSize": 75}}
     image = {"ImageId": "ami-1", "Architecture": arch, "RootDeviceName": "/dev/sda1"}

@@ -1,4 +1,4 @@
-"""Lab nodes as hosts that the user already has: two GB300 and one MI355X. The tests run in order."""
+"""Lab nodes as hosts that a user has: two GB300 and one MI355X. The tests run in order."""
 
 import shlex
 import subprocess

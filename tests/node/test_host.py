@@ -43,7 +43,7 @@ def test_only_gpus_count_among_pci_devices(tmp_path):
     ],
 )
 def test_the_fabric_is_ready_only_on_every_gpu(monkeypatch, states, ready):
-    block = "    Fabric\n        State          : {}\n        Status         : {}\n        CliqueId : 0\n"
+    block = "    Fabric\n        State  : {}\n        Status : {}\n        CliqueId : 0\n"
     monkeypatch.setattr(gpus, "ask", lambda *_: "".join(block.format(*state) for state in states))
     assert gpus.fabric_is_ready() == ready
 

@@ -1,0 +1,224 @@
+"""Times staging against `hf`, s5cmd and rclone. docs/benchmarks.md explains the method."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import sys
+import time
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+from bench.throttle import Throttle
+from kimi_lab import checkpoint
+from kimi_lab.hub import Hub as HubServer
+from kimi_node.weights.fetch import Wanted
+from kimi_node.weights.hub import Hub
+from kimi_node.weights.manifest import Entry
+from kimi_node.weights.partial import Partial
+from kimi_node.weights.peers import Group
+from kimi_node.weights.stage import StageModels
+from kimi_node.weights.stores import Location
+from support import run, servers
+from support.weights import COMMIT, REPOSITORY, differences, fetch_action, last_event, node_process
+
+MB, GB = 10**6, 10**9
+SIZE = 3 * GB
+# Bytes a second: the whole link, and each connection (about what S3 gives one).
+LIMITS = 400 * MB, 85 * MB
+# Four nodes share this machine's processors and disk, so their origin is slower in proportion.
+SHARED_LIMITS, SHARED_SIZE = (50 * MB, 20 * MB), GB
+ROUNDS = 3
+PREFIX = f"weights/models/{REPOSITORY}/{COMMIT}/files"
+
+
+class Bench:
+    def __init__(self, folder):
+        self.folder, self.target = folder, folder / "target"
+        self.figures = {}
+
+    @contextmanager
+    def origin(self, size):
+        self.source = Path(mkdtemp(dir=self.folder))
+        checkpoint.write(self.source, total_bytes=size)
+        with HubServer(lambda _, source=self.source: source) as hub:
+            self.size = Hub(hub.url).manifest(REPOSITORY, COMMIT).size  # hashes it, once
+            yield hub
+        shutil.rmtree(self.source)
+
+    def once(self, work):
+        shutil.rmtree(self.target, ignore_errors=True)
+        self.target.mkdir()
+        os.sync()
+        started = time.monotonic()
+        work()
+        return time.monotonic() - started
+
+    def compare(self, case, **contenders):
+        """Each has a list of settings. Its fastest is timed in turn with the others'."""
+        best = {
+            n: min(ways, key=self.once) if ways[1:] else ways[0] for n, ways in contenders.items()
+        }
+        rounds = [{name: self.once(work) for name, work in best.items()} for _ in range(ROUNDS)]
+        seconds = {name: statistics.median(each[name] for each in rounds) for name in best}
+        self.figures[f"{case}_seconds"] = {name: round(value, 2) for name, value in seconds.items()}
+        print(case, self.figures[f"{case}_seconds"], file=sys.stderr)
+        return seconds
+
+    def ours(self, hub, nodes=1, store=None):
+        """As on nodes: each a process of its own, started from the bundle. Listing is included."""
+        members = [f"127.0.0.1:{servers.free_port()}" for _ in range(nodes)]
+        actions = [
+            fetch_action(
+                hub.url,
+                self.target / str(n),
+                in_store=bool(store),
+                store=store,
+                group=Group(members, n, "token"),
+            )
+            for n in range(nodes)
+        ]
+        report = self.folder / "peak"
+        measured = [sys.executable, "-S", Path(__file__).with_name("peak_memory.py"), report]
+        with ExitStack() as stack:
+            running = [stack.enter_context(node_process(a, self.folder, measured)) for a in actions]
+            for process in running:
+                assert last_event(process).get("result") == 100
+                process.wait()
+        self.peak_mb = round(int(report.read_text()) / 1000)
+
+    def hf(self, hub, workers):
+        env = {"HF_ENDPOINT": hub.url, "HF_HOME": self.target / "home", "HF_HUB_DISABLE_XET": 1}
+        env |= {"HF_HUB_DISABLE_TELEMETRY": 1, "HF_HUB_DISABLE_UPDATE_CHECK": 1}
+        model = REPOSITORY, "--revision", COMMIT, "--local-dir", self.target / "model"
+        run("hf", "download", *model, "--max-workers", workers, "--quiet", env=env)
+        run("hf", "cache", "verify", *model, "--fail-on-missing-files", env=env)
+
+    def s5cmd(self, url, workers, parts, megabytes):
+        tuning = "--numworkers", workers, "cp", "--concurrency", parts, "--part-size", megabytes
+        run("s5cmd", "--endpoint-url", url, *tuning, f"s3://{PREFIX}/*", f"{self.target}/")
+
+    def rclone(self, url, transfers):
+        remote = (
+            "--s3-provider=Minio",
+            f"--s3-endpoint={url}",
+            "--s3-env-auth",
+            "--config=/dev/null",
+        )
+        run(
+            "rclone",
+            "copy",
+            *remote,
+            "--ignore-checksum",
+            f"--transfers={transfers}",
+            f":s3:{PREFIX}",
+            self.target,
+        )
+
+    def write_file(self, direct):
+        chunk = os.urandom(8 << 20)
+        entry = Entry("file", 256 * len(chunk), f"sha256:{'0' * 64}")
+        with closing(Partial(self.target / "file", entry, direct)) as file:
+            for _ in range(256):
+                file.write(chunk)
+        os.sync()
+
+
+@contextmanager
+def limited(hub, limits):
+    with Throttle(hub.cdn_port, *limits) as link:
+        hub.cdn_url = link.url
+        yield
+    hub.cdn_url = None
+
+
+def against_peers(bench, ratios):
+    with bench.origin(SIZE) as hub, servers.minio(bench.folder / "s3") as (url, s3):
+        s3.create_bucket(Bucket="weights")
+        bucket = partial(Location, "s3", "weights", "us-east-1", **servers.S3_KEYS)
+        job = StageModels(
+            str(bench.folder / "scratch"), [Wanted(REPOSITORY, COMMIT)], Hub(hub.url), bucket(url)
+        )
+        job.perform(lambda **_: None)
+
+        def from_hub(case):
+            hf = [partial(bench.hf, hub, workers) for workers in (8, 16, 32)]
+            seconds = bench.compare(case, hf=hf, ours=[partial(bench.ours, hub)])
+            assert differences(bench.source, bench.target / "0") == []
+            return seconds["ours"] / seconds["hf"]
+
+        def from_s3(case, url):
+            hub.bytes_sent, tunings = 0, ((256, 5, 50), (16, 4, 8), (8, 2, 50))
+            seconds = bench.compare(
+                case,
+                s5cmd=[partial(bench.s5cmd, url, *tuning) for tuning in tunings],
+                rclone=[partial(bench.rclone, url, transfers) for transfers in (8, 32)],
+                ours=[partial(bench.ours, hub, store=bucket(url))],
+            )
+            assert hub.bytes_sent == 0 and differences(bench.source, bench.target / "0") == []
+            return seconds["ours"] / seconds["s5cmd"]
+
+        with limited(hub, LIMITS):
+            ratios["hub_vs_hf_verified"] = from_hub("hub")
+        with Throttle(int(url.rpartition(":")[2]), *LIMITS) as link:
+            ratios["s3_vs_s5cmd"] = from_s3("s3", link.url)
+        ratios["hub_vs_hf_verified_unlimited"] = from_hub("hub_unlimited")
+        ratios["s3_vs_s5cmd_unlimited"] = from_s3("s3_unlimited", url)
+    shutil.rmtree(bench.folder / "s3")
+
+
+def among_nodes(bench, ratios):
+    with bench.origin(SHARED_SIZE) as hub:
+        counts = {"one": [partial(bench.ours, hub)], "four": [partial(bench.ours, hub, 4)]}
+        with limited(hub, SHARED_LIMITS):
+            seconds = bench.compare("nodes", **counts)
+            ratios["four_nodes_vs_one"], hub.bytes_sent = seconds["four"] / seconds["one"], 0
+            bench.once(counts["four"][0])
+            ratios["origin_bytes_per_checkpoint"] = hub.bytes_sent / bench.size
+        seconds = bench.compare("nodes_unlimited", **counts)
+        ratios["four_nodes_vs_one_unlimited"] = seconds["four"] / seconds["one"]
+
+
+def memory_and_disk(bench, ratios):
+    peaks = bench.figures["peak_memory_mb"] = {}
+    for gigabytes in (1, 10):
+        with bench.origin(gigabytes * GB) as hub:
+            bench.once(partial(bench.ours, hub))
+        peaks[f"{gigabytes}gb"] = bench.peak_mb
+    ratios["memory_10gb_vs_1gb"] = peaks["10gb"] / peaks["1gb"]
+    ways = {
+        "direct": [partial(bench.write_file, True)],
+        "buffered": [partial(bench.write_file, False)],
+    }
+    seconds = bench.compare("write", **ways)
+    ratios["direct_vs_buffered_write"] = seconds["direct"] / seconds["buffered"]
+
+
+def main():
+    parts = {part.__name__: part for part in (against_peers, among_nodes, memory_and_disk)}
+    parser = argparse.ArgumentParser(prog="scripts/bench weights", description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--only", choices=parts)
+    options, ratios = parser.parse_args(), {}
+    for name in [name for name in os.environ if name.startswith(("AWS_", "HF_TOKEN"))]:
+        del os.environ[name]
+    os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"] = servers.S3_KEYS.values()
+    os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_REGION": "us-east-1"}
+    with TemporaryDirectory(dir="/var/tmp") as folder:
+        bench = Bench(Path(folder))
+        for name in [options.only] if options.only else parts:
+            parts[name](bench, ratios)
+    ratios = {name: round(value, 3) for name, value in ratios.items()}
+    lines = (f"{name}: {value}" for name, value in (ratios | bench.figures).items())
+    print(
+        json.dumps({"ratios": ratios, **bench.figures}, indent=2)
+        if options.json
+        else "\n".join(lines)
+    )
+
+
+if __name__ == "__main__":
+    main()
