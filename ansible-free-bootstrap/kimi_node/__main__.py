@@ -45,10 +45,11 @@ def main() -> None:
         emit(result=action.perform(lambda **progress: emit(progress=progress)))
     except (NodeError, OSError) as error:
         emit(error=str(error))
-        sys.exit(1)
     except Exception as error:
         emit(error=f"unexpected {error!r}", traceback=traceback.format_exc())
-        sys.exit(1)
+    else:
+        os._exit(0)  # all is written, and an orderly exit would wait for the transfer threads
+    os._exit(1)
 
 
 if __name__ == "__main__":

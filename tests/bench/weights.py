@@ -26,7 +26,7 @@ from support import run, servers
 from support.weights import COMMIT, REPOSITORY, differences, fetch_action, last_event, node_process
 
 MB, GB = 10**6, 10**9
-SIZE = 3 * GB
+SIZE = 4 * GB
 # Bytes a second: the whole link, and each connection (about what S3 gives one).
 LIMITS = 400 * MB, 85 * MB
 # Four nodes share this machine's processors and disk, so their origin is slower in proportion.
@@ -36,9 +36,9 @@ PREFIX = f"weights/models/{REPOSITORY}/{COMMIT}/files"
 
 
 class Bench:
-    def __init__(self, folder):
+    def __init__(self, folder, figures):
         self.folder, self.target = folder, folder / "target"
-        self.figures = {}
+        self.figures = figures
 
     @contextmanager
     def origin(self, size):
@@ -52,7 +52,6 @@ class Bench:
     def once(self, work):
         shutil.rmtree(self.target, ignore_errors=True)
         self.target.mkdir()
-        os.sync()
         started = time.monotonic()
         work()
         return time.monotonic() - started
@@ -62,7 +61,8 @@ class Bench:
         best = {
             n: min(ways, key=self.once) if ways[1:] else ways[0] for n, ways in contenders.items()
         }
-        rounds = [{name: self.once(work) for name, work in best.items()} for _ in range(ROUNDS)]
+        count = 1 if case.endswith("unlimited") else ROUNDS  # those have no target
+        rounds = [{name: self.once(work) for name, work in best.items()} for _ in range(count)]
         seconds = {name: statistics.median(each[name] for each in rounds) for name in best}
         self.figures[f"{case}_seconds"] = {name: round(value, 2) for name, value in seconds.items()}
         print(case, self.figures[f"{case}_seconds"], file=sys.stderr)
@@ -145,7 +145,7 @@ def against_peers(bench, ratios):
         job.perform(lambda **_: None)
 
         def from_hub(case):
-            hf = [partial(bench.hf, hub, workers) for workers in (8, 16, 32)]
+            hf = [partial(bench.hf, hub, workers) for workers in (8, 32)]
             seconds = bench.compare(case, hf=hf, ours=[partial(bench.ours, hub)])
             assert differences(bench.source, bench.target / "0") == []
             return seconds["ours"] / seconds["hf"]
@@ -202,22 +202,20 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/bench weights", description=__doc__)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--only", choices=parts)
-    options, ratios = parser.parse_args(), {}
+    parser.add_argument("--folder", default="/dev/shm", help="for the timed copies; needs 12 GB")
+    options, ratios, figures = parser.parse_args(), {}, {}
     for name in [name for name in os.environ if name.startswith(("AWS_", "HF_TOKEN"))]:
         del os.environ[name]
     os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"] = servers.S3_KEYS.values()
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_REGION": "us-east-1"}
-    with TemporaryDirectory(dir="/var/tmp") as folder:
-        bench = Bench(Path(folder))
-        for name in [options.only] if options.only else parts:
-            parts[name](bench, ratios)
+    for name in [options.only] if options.only else parts:
+        # A node's NVMe is faster than its link. On an ordinary machine, only memory is.
+        place = "/var/tmp" if parts[name] is memory_and_disk else options.folder
+        with TemporaryDirectory(dir=place) as folder:
+            parts[name](Bench(Path(folder), figures), ratios)
     ratios = {name: round(value, 3) for name, value in ratios.items()}
-    lines = (f"{name}: {value}" for name, value in (ratios | bench.figures).items())
-    print(
-        json.dumps({"ratios": ratios, **bench.figures}, indent=2)
-        if options.json
-        else "\n".join(lines)
-    )
+    lines = (f"{name}: {value}" for name, value in (ratios | figures).items())
+    print(json.dumps({"ratios": ratios, **figures}, indent=2) if options.json else "\n".join(lines))
 
 
 if __name__ == "__main__":

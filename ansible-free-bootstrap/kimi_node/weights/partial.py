@@ -15,13 +15,18 @@ from kimi_node.weights.transfer import SourceError
 # Direct I/O needs aligned memory, offsets and lengths; every block size divides this.
 BLOCK = 4 << 20
 _DIRECT = getattr(os, "O_DIRECT", 0)
+# Touching fresh memory costs more than copying into it.
+_spare_buffers: list[mmap.mmap] = []
 
 
 class Partial:
     def __init__(self, path: Path, entry: Entry, direct: bool = True) -> None:
         self.entry = entry
         self._direct = direct
-        self._buffer = mmap.mmap(-1, BLOCK)
+        try:
+            self._buffer = _spare_buffers.pop()
+        except IndexError:
+            self._buffer = mmap.mmap(-1, BLOCK, flags=mmap.MAP_PRIVATE)
         self._address = ctypes.addressof(ctypes.c_char.from_buffer(self._buffer))
         self._handle = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
         self._resume(min(os.fstat(self._handle).st_size, entry.size) // BLOCK * BLOCK)
@@ -56,6 +61,7 @@ class Partial:
 
     def close(self) -> None:
         os.close(self._handle)
+        _spare_buffers.append(self._buffer)
 
     def _resume(self, size: int) -> None:
         self._set_direct(False)

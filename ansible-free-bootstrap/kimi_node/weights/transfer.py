@@ -6,12 +6,14 @@ import contextlib
 import http.client
 import os
 import re
+import ssl
 import threading
 import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
@@ -73,11 +75,13 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-# Built once: each new opener loads the system's certificates again.
-_OPENERS = {
-    follow: urllib.request.build_opener(*([] if follow else [_NoRedirects]))
-    for follow in (True, False)
-}
+@cache
+def _opener(follow: bool, secure: bool) -> urllib.request.OpenerDirector:
+    """Without a context of its own, each connection would load the system's certificates again."""
+    handlers: list[Any] = [] if follow else [_NoRedirects]
+    if secure:
+        handlers.append(urllib.request.HTTPSHandler(context=ssl.create_default_context()))
+    return urllib.request.build_opener(*handlers)
 
 
 @contextlib.contextmanager
@@ -95,7 +99,9 @@ def opened(
         add = request.add_unredirected_header if name == "Authorization" else request.add_header
         add(name, value)
     try:
-        reply = _OPENERS[follow].open(request, timeout=timeout or STALL_SECONDS)
+        reply = _opener(follow, url.startswith("https:")).open(
+            request, timeout=timeout or STALL_SECONDS
+        )
     except urllib.error.HTTPError as error:
         if error.code >= 400 or follow:
             error.close()
@@ -161,7 +167,10 @@ class Mover:
                 trust = io.TlsContextOptions()
                 if authorities := os.environ.get("SSL_CERT_FILE"):
                     trust.override_default_trust_store_from_path(None, authorities)
+                # These threads also hash and write, and the CRT's shared default has few of them.
+                loops = io.EventLoopGroup(CONNECTIONS // 2)
                 self._clients[secure, port] = s3.S3Client(
+                    bootstrap=io.ClientBootstrap(loops, io.DefaultHostResolver(loops, 64)),
                     region="us-east-1",  # each signed request brings its own
                     tls_mode=s3.S3RequestTlsMode.ENABLED
                     if secure
