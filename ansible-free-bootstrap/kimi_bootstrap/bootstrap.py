@@ -54,8 +54,8 @@ class Bootstrap:
         hub, adopt = hub_of(mirrors.hub, secrets), settings.storage.adopt
         self.staging = Staging(self.members, recipe.models, hub, store, adopt, options.verify)
         ready, url = settings.serve.ready, f"http://127.0.0.1:{ENGINE_PORT}"
-        seconds = ready.timeout.total_seconds()
-        question = Question(url, recipe.served_name, ready.question, ready.answer, seconds)
+        seconds, most = ready.timeout.total_seconds(), min(4096, recipe.context // 2)
+        question = Question(url, recipe.served_name, ready.question, ready.answer, seconds, most)
         self.replicas = [
             Replica(
                 [member for member in self.members if member.host.node.replica == index],

@@ -18,7 +18,6 @@ from kimi_node.action import Action, NodeError, Report, to_json
 from kimi_node.commands import keys_file, split_keys
 from kimi_node.disks import Disk, Mount, list_disks, list_mounts
 from kimi_node.engine import Installed, installed
-from kimi_node.jobs import UNIT_PREFIX
 from kimi_node.system import ask, is_active, read
 from kimi_node.weights.folder import Staged, staged_models
 
@@ -68,7 +67,6 @@ class Facts:
     data_folder: str | None = None
     staged: list[Staged] = field(default_factory=list)
     engine: Installed | None = None
-    jobs: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -95,7 +93,6 @@ class ReadFacts(Action):
                 "disks": pool.submit(list_disks),
                 "mounts": pool.submit(list_mounts),
                 "engine": pool.submit(installed),
-                "jobs": pool.submit(_jobs),
             }
         facts = Facts(
             user=user,
@@ -152,9 +149,3 @@ def _packages() -> dict[str, str]:
 
 def _containers() -> list[str]:
     return (ask("docker", "ps", "--format", "{{.Names}}") or "").split()
-
-
-def _jobs() -> list[str]:
-    listing = ask("systemctl", "list-units", "--plain", "--no-legend", f"{UNIT_PREFIX}*") or ""
-    units = (line.split()[0] for line in listing.splitlines())
-    return [unit.removeprefix(UNIT_PREFIX).removesuffix(".service") for unit in units]

@@ -17,8 +17,6 @@ from kimi_node.action import Action, NodeError, Report
 from kimi_node.system import ask, is_active
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-# Thinking uses up the limit too, and a small one leaves the answer empty.
-_MAX_TOKENS = 512
 
 
 @dataclass
@@ -28,6 +26,8 @@ class Question:
     text: str
     answer: str
     seconds: float
+    # Thinking uses up this limit too, and a small one leaves the answer empty.
+    max_tokens: int
 
 
 def is_healthy(url: str) -> bool:
@@ -42,7 +42,7 @@ def get_known_answer(question: Question, api_key: str | None) -> str:
     body = {
         "model": question.model,
         "messages": [{"role": "user", "content": question.text}],
-        "max_tokens": _MAX_TOKENS,
+        "max_tokens": question.max_tokens,
         "temperature": 0,
         "reasoning_effort": "low",
     }

@@ -1,8 +1,7 @@
-"""What the clouds' components share: tags, subnets and the first-boot configuration."""
+"""What the clouds' components share: tags and the first-boot configuration."""
 
 import base64
 import json
-from ipaddress import IPv4Network
 
 import pulumi
 
@@ -25,11 +24,6 @@ def tags(kind: str) -> dict[str, str]:
         "kimi-cluster-project": pulumi.get_project(),
         "kimi-cluster-stack": pulumi.get_stack(),
     }
-
-
-def halves(cidr: str) -> tuple[str, str]:
-    first, second = IPv4Network(cidr).subnets()
-    return str(first), str(second)
 
 
 def user_data(**scripts_for_each_boot: str) -> str:

@@ -59,7 +59,7 @@ class FirstValue(dynamic.Resource, module="kimi-cluster", name="FirstValue"):
 class CreationTime(dynamic.Resource, module="kimi-cluster", name="CreationTime"):
     time: pulumi.Output[str]
 
-    def __init__(self, name: str, key: str, opts: pulumi.ResourceOptions) -> None:
+    def __init__(self, name: str, key: pulumi.Input[str], opts: pulumi.ResourceOptions) -> None:
         super().__init__(CreationTimeProvider(), name, {"key": key, "time": None}, opts)
 
 

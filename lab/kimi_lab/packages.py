@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kimi_lab.machine import put, run, stand_in
 
-NVIDIA_DRIVERS = ("570.172.08", "580.95.05", "580.178.04", "595.91.07")
+NVIDIA_DRIVERS = ("570.172.08", "580.178.04", "595.91.07")
 _DOES_NOTHING = "#!/bin/sh\n# A stand-in of the kimi-cluster lab.\n"
 _NOTES = "/usr/share/stand-in"
 

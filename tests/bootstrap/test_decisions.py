@@ -64,7 +64,7 @@ def test_a_bare_b200_gets_the_open_driver_and_a_fabric_manager_of_its_exact_vers
 def test_an_old_driver_is_removed_but_not_the_toolkit():
     packages = {"nvidia-open-570": "570.172.08-0ubuntu1", "nvidia-container-toolkit": "1.20.1-1"}
     decided = decide(**READY | {"nvidia_driver": "570.172.08", "packages": packages})
-    assert "apt-get remove nvidia-open-570" in said(decided, "driver")
+    assert "apt-get purge nvidia-open-570" in said(decided, "driver")
     assert decided.total.disturbs == [
         "replace NVIDIA driver 570.172.08 with NVIDIA driver 580.178.04"
     ]

@@ -120,6 +120,13 @@ def test_changed_settings_touch_no_node(b200):
         changes = b200.changes()
         assert {"Schedule", "SecurityGroup", "Eip"} <= changes
         assert not {"Instance", "LaunchTemplate"} & changes
+        b200.edit(replicas=2)
+        steps = json.loads(b200.pulumi("preview", "--json").stdout)["steps"]
+        nodes = [step for step in steps if ":Instance::" in step["urn"] and step["op"] != "same"]
+        assert sorted((step["op"], step["urn"][-3:]) for step in nodes) == [
+            ("create", "1-0"),
+            ("create", "1-1"),
+        ]
     finally:
         b200.file.write_text(before)
 

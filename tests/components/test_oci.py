@@ -22,7 +22,7 @@ def test_mi355x_goes_up_in_a_compute_cluster_stays_and_goes_down(tmp_path, provi
         each["name"]: each["desiredState"] for each in instance["agentConfig"]["pluginsConfigs"]
     }
     assert plugins["Compute HPC RDMA Auto-Configuration"] == "ENABLED"
-    assert b"-I INPUT -s 10.73.0.0/17 -j ACCEPT" in base64.b64decode(
+    assert b"-I INPUT -s 10.73.0.0/16 -j ACCEPT" in base64.b64decode(
         instance["metadata"]["user_data"]
     )
     rules = [each["inputs"] for each in stack.of("NetworkSecurityGroupSecurityRule")]

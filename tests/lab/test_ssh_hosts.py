@@ -53,6 +53,19 @@ def test_the_wrong_gpus_and_a_missing_consent_change_nothing(hosts):
     assert all(is_untouched(hosts, index) for index in range(3))
 
 
+def test_a_key_in_the_agent_is_enough(hosts):
+    key, agent = hosts.home / ".ssh/id_ed25519", {"SSH_AUTH_SOCK": hosts.home / "agent"}
+    with servers.background("ssh-agent", "-D", "-a", agent["SSH_AUTH_SOCK"]):
+        servers.eventually(agent["SSH_AUTH_SOCK"].exists)
+        run("ssh-add", key, env=agent)
+        hidden = key.rename(hosts.home / "hidden")
+        try:
+            assert "ssh-add" in hosts.task(*GRACE, "bootstrap", "--dry-run", code=1)["error"]
+            assert hosts.task(*GRACE, "bootstrap", "--dry-run", env=agent)["actions"]
+        finally:
+            hidden.rename(key)
+
+
 def test_hosts_on_the_command_line_are_one_cluster_in_that_order(hosts):
     edit_stack(hosts.stack, serve={"dspark": True})
     report = hosts.task(*GRACE, "bootstrap", "--yes")
@@ -130,6 +143,19 @@ def test_down_removes_what_serves_and_keeps_the_weights(hosts):
         assert "kimi" not in left
         assert PUBLIC_KEY not in left
         assert hosts.shell(index, f"ls {FILES}/*of-000096* | wc -l") == "96\n"
+
+
+def test_a_driver_below_the_floor_is_replaced_and_a_working_one_left(hosts):
+    old = "nvidia-driver-pinning-570.172.08 nvidia-open=570.172.08* nvidia-imex=570.172.08*"
+    hosts.shell(0, "apt-get purge -y 'nvidia-driver-pinning-580*'")
+    hosts.shell(0, f"apt-get install -y --allow-downgrades --allow-change-held-packages {old}")
+    hosts.shell(0, "cp /usr/share/stand-in/driver /run/stand-in-driver")  # as after a boot
+    report = hosts.task("bootstrap", "--yes", direct=False)
+    rebooted = [
+        step["node"] for step in report["steps"] if step["step"] == "reboot" and step["changed"]
+    ]
+    assert rebooted == [FIRST]
+    assert "570" not in hosts.shell(0, "dpkg-query --show '*nvidia*'; cat /run/stand-in-driver")
 
 
 def test_a_reboot_in_the_middle_of_a_download_loses_nothing(hosts):

@@ -22,11 +22,11 @@ def install(*packages: str) -> Run:
     )
 
 
-def remove(*packages: str) -> Run:
+def purge(*packages: str) -> Run:
     return Run(
-        [*_APT, "remove", "--allow-change-held-packages", *packages],
+        [*_APT, "purge", "--allow-change-held-packages", *packages],
         _ENV,
-        gist=["apt-get", "remove", *packages],
+        gist=["apt-get", "purge", *packages],
     )
 
 

@@ -52,7 +52,7 @@ def _install(facts: Facts) -> Change:
     actions: list[Action] = [Write("/etc/apt/apt.conf.d/99kimi-cluster", no_upgrades)]
     actions.append(apt.install(*kernel))
     if outdated := _other_drivers(facts):
-        actions.append(apt.remove(*outdated))
+        actions.append(apt.purge(*outdated))  # with their pins, which would hold the old version
     actions += [apt.install(f"nvidia-driver-pinning-{DRIVER}"), apt.install("nvidia-open")]
     actions.append(Run(["systemctl", "enable", "nvidia-persistenced"]))
     old = f"replace NVIDIA driver {facts.nvidia_driver} with" if facts.nvidia_driver else "install"

@@ -59,7 +59,6 @@ class AwsCluster(pulumi.ComponentResource):
                 instances,
                 ttl=cluster.ttl,
                 region=self._region,
-                machine_type=machine.type,
                 tags=self._tags,
                 opts=child,
             )

@@ -18,7 +18,6 @@ class Deadline(pulumi.ComponentResource):
         *,
         ttl: timedelta,
         region: str,
-        machine_type: str,
         tags: dict[str, str],
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
@@ -32,8 +31,8 @@ class Deadline(pulumi.ComponentResource):
         policy = aws.iam.RolePolicy(name, role=role.id, policy=iam.document([may_end]), opts=child)
         # One schedule a node, so that a node that failed to launch cannot leave another unarmed.
         for node, instance in instances.items():
-            after_launch = pulumi.ResourceOptions(parent=self, depends_on=[instance])
-            launched = CreationTime(f"{name}-{node}", machine_type, after_launch).time
+            # By instance id: a replacement must never inherit a deadline that has passed.
+            launched = CreationTime(f"{name}-{node}", instance.id, child).time
             aws.scheduler.Schedule(
                 f"{name}-{node}",
                 group_name=group.name,

@@ -1,11 +1,16 @@
 """A VPC with one subnet for nodes, and a free route to S3."""
 
+from ipaddress import IPv4Network
 from typing import Any
 
 import pulumi
 import pulumi_aws as aws
 
-from kimi_components.common import halves
+
+def subnet_ranges(cidr: str, zone: str) -> list[str]:
+    """Each zone has ranges of its own, so a move can make new subnets before the old ones go."""
+    first = 2 * (ord(zone[-1]) % 16)
+    return list(map(str, IPv4Network(cidr).subnets(prefixlen_diff=5)))[first : first + 2]
 
 
 class Network(pulumi.ComponentResource):
@@ -32,7 +37,8 @@ class Network(pulumi.ComponentResource):
             name, cidr_block=cidr, enable_dns_hostnames=True, tags=tags, opts=child
         )
         self._gateway = aws.ec2.InternetGateway(name, vpc_id=self.vpc.id, tags=tags, opts=child)
-        nodes_cidr, edge_cidr = halves(cidr)
+        ranges = pulumi.Output.from_input(zone).apply(lambda chosen: subnet_ranges(cidr, chosen))
+        nodes_cidr, edge_cidr = ranges[0], ranges[1]
         nat = None if public else self._nat(f"{name}-edge", edge_cidr)
         self.subnet, table = self._routed_subnet(f"{name}-nodes", nodes_cidr, nat)
         # Through NAT, each node's copy of the weights would cost about $65.
@@ -47,16 +53,19 @@ class Network(pulumi.ComponentResource):
         )
         self.register_outputs({"vpc": self.vpc.id, "subnet": self.subnet.id})
 
-    def _nat(self, name: str, cidr: str) -> aws.ec2.NatGateway:
+    def _nat(self, name: str, cidr: pulumi.Input[str]) -> aws.ec2.NatGateway:
         subnet, _ = self._routed_subnet(name, cidr, None)
-        after_gateway = pulumi.ResourceOptions(parent=self, depends_on=[self._gateway])
+        # A gateway in another zone takes over the address, so the old one goes first.
+        after_gateway = pulumi.ResourceOptions(
+            parent=self, depends_on=[self._gateway], delete_before_replace=True
+        )
         address = aws.ec2.Eip(name, domain="vpc", tags=self._tags, opts=after_gateway)
         return aws.ec2.NatGateway(
             name, allocation_id=address.id, subnet_id=subnet.id, tags=self._tags, opts=after_gateway
         )
 
     def _routed_subnet(
-        self, name: str, cidr: str, nat: aws.ec2.NatGateway | None
+        self, name: str, cidr: pulumi.Input[str], nat: aws.ec2.NatGateway | None
     ) -> tuple[aws.ec2.Subnet, aws.ec2.RouteTable]:
         subnet = aws.ec2.Subnet(
             name,
@@ -64,8 +73,7 @@ class Network(pulumi.ComponentResource):
             cidr_block=cidr,
             availability_zone=self._zone,
             tags=self._tags,
-            # In another zone it takes the same addresses.
-            opts=pulumi.ResourceOptions(parent=self, delete_before_replace=True),
+            opts=self._child,
         )
         table = aws.ec2.RouteTable(name, vpc_id=self.vpc.id, tags=self._tags, opts=self._child)
         aws.ec2.Route(

@@ -5,7 +5,6 @@ from typing import Any
 import pulumi
 import pulumi_oci as oci
 
-from kimi_components.common import halves
 from kimi_planner.settings import Settings
 
 
@@ -71,7 +70,7 @@ class Network(pulumi.ComponentResource):
         closed = oci.core.SecurityList(name, ingress_security_rules=[too_big], **common)
         return oci.core.Subnet(
             name,
-            cidr_block=halves(cidr)[0],
+            cidr_block=cidr,
             dns_label="nodes",
             route_table_id=routes.id,
             security_list_ids=[closed.id],

@@ -16,7 +16,7 @@ def forward(deployment: Deployment, typed_port: str, typed_replica: str) -> None
     heads = [node for node in _placed(deployment, typed_replica != "0") if node.rank == 0]
     replica = words.whole_number("--replica", typed_replica, 0, len(heads) - 1)
     with deployment.connect([heads[replica]]) as (host,):
-        host.connection.transport()
+        host.connection.transport(lambda why: words.say(f"{why}; trying again"))
         with Tunnel(host.connection, port, ENGINE_PORT) as tunnel, suppress(KeyboardInterrupt):
             port = tunnel.socket.getsockname()[1]
             print(f"http://127.0.0.1:{port}/v1 leads to {host.name}. Ctrl-C ends it.", flush=True)

@@ -1,0 +1,34 @@
+"""What users have stored opens whole. These files never change; a new format adds a file."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from kimi_node.action import NodeError, from_json, to_json
+from kimi_node.engine import Engine
+from kimi_node.weights.manifest import Manifest
+from kimi_planner.findings import Failed
+from kimi_planner.inventory import read_inventory
+
+READERS = {
+    "inventory-1.json": lambda stored: read_inventory(stored).model_dump(exclude_unset=True),
+    "manifest-1.json": lambda stored: to_json(Manifest.decode(json.dumps(stored).encode())),
+    "engine-1.json": lambda stored: to_json(from_json(Engine, stored)),
+}
+
+
+def load(name):
+    return json.loads(Path(__file__).with_name(name).read_text())
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_it_opens_whole(name):
+    read = READERS[name](load(name))
+    assert {key: read[key] for key in load(name)} == load(name)
+
+
+@pytest.mark.parametrize("name", ["inventory-1.json", "manifest-1.json"])
+def test_a_later_version_asks_for_an_upgrade(name):
+    with pytest.raises((Failed, NodeError), match="Upgrade"):
+        READERS[name](load(name) | {"version": 99})
