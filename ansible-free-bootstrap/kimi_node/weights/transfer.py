@@ -181,7 +181,7 @@ class Mover:
                     part_size=PART_BYTES,
                     throughput_target_gbps=100,
                     max_active_connections_override=CONNECTIONS,
-                    memory_limit=max(4 * CONNECTIONS * PART_BYTES, 1 << 30),
+                    memory_limit=2 * CONNECTIONS * PART_BYTES,
                     # Callers retry too, and know when another source is the better choice.
                     retry_config=s3.S3RetryConfig(max_retries=2, backoff_scale_factor_ms=100),
                 )
