@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import yaml
 
@@ -13,6 +14,10 @@ MAX_BYTES = 1_000_000
 MAX_VALUES = 20_000
 MAX_DEPTH = 20
 _NULLS = ("", "~", "null", "Null", "NULL")
+# What editors and web pages leave in a file: (rule, pattern, problem, fix).
+_TAB = ("tab", r"^ *\t[ \t]*\S", "the line is indented with a tab", "use spaces")
+_FENCE = ("syntax", r"^```", "the line is a Markdown fence", "remove it")
+_NO_BREAK = ("syntax", r"^ *([\w:.-]*:)?\xa0", "the line has a no-break space", "type a plain one")
 
 
 @dataclass
@@ -34,6 +39,9 @@ def read_tree(data: bytes) -> tuple[Node, list[Finding]]:
     if len(data) > MAX_BYTES:
         raise _refusal("too-large", None, "the file is over 1 MB", "is it really a stack file?")
     text = _decode(data)
+    # YAML takes this one for a letter, so the file may parse and mean something else.
+    if "\xa0" in text and (slips := _slips(text, _NO_BREAK)):
+        raise Refused(slips)
     builder = _Builder(yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
     try:
         return builder.document(), builder.duplicates
@@ -54,13 +62,18 @@ def _refusal(rule: str, line: int | None, problem: str, fix: str) -> Refused:
     return Refused([Finding(rule, "error", "", problem, fix, line=line)])
 
 
+def _slips(text: str, *kinds: tuple[str, str, str, str]) -> list[Finding]:
+    found = (
+        Finding(rule, "error", "", problem, fix, line=text.count("\n", 0, match.start()) + 1)
+        for rule, pattern, problem, fix in kinds
+        for match in re.finditer(pattern, text, re.MULTILINE)
+    )
+    return list(islice(found, 100))
+
+
 def _syntax_refusal(text: str, error: yaml.YAMLError) -> Refused:
-    tabbed = [n for n, line in enumerate(text.split("\n"), 1) if re.match(r" *\t\s*\S", line)]
-    if tabbed:
-        return Refused(
-            Finding("tab", "error", "", "the line is indented with a tab", "use spaces", line=line)
-            for line in tabbed[:100]
-        )
+    if slips := _slips(text, _TAB, _FENCE):
+        return Refused(slips)
     # The error's own text quotes the line, which may hold a secret.
     mark = getattr(error, "problem_mark", None)
     line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1

@@ -53,6 +53,13 @@ def test_the_wrong_gpus_and_a_missing_consent_change_nothing(hosts):
     assert all(is_untouched(hosts, index) for index in range(3))
 
 
+def test_hosts_alone_need_no_stack_file(hosts):
+    command = *hosts.lab.enter, "kimi-cluster", "-H", f"ubuntu@{AMD}", "bootstrap", "--dry-run"
+    said = run(*command, cwd=hosts.home, env={"HOME": hosts.home}).stdout
+    assert "docker pull vllm/vllm-openai-rocm:kimi-k3" in said
+    assert is_untouched(hosts, 2)
+
+
 def test_a_key_in_the_agent_is_enough(hosts):
     key, agent = hosts.home / ".ssh/id_ed25519", {"SSH_AUTH_SOCK": hosts.home / "agent"}
     with servers.background("ssh-agent", "-D", "-a", agent["SSH_AUTH_SOCK"]):

@@ -90,6 +90,8 @@ def test_a_variable_keeps_its_text_where_yaml_would_see_a_number(read, text):
         ("prefix_caching: true", "context: 64k", 11, "serve.context", "set twice"),
         ("prefix_caching: true", "kvCache: fp8", 11, "serve.kv_cache", "set twice"),
         ("    context", "\tcontext", 9, "", "tab"),
+        ("context: ", "context:\xa0", 9, "", "no-break space"),
+        ("config:", "```yaml\nconfig:", 1, "", "Markdown fence"),
         ("context: 1048576", "context: {secure: abc}", 9, "serve.context", "secret"),
         ("ttl: 90m", "api_key: hunter2", 6, "api_key", "--secret"),
         ("NCCL_DEBUG", "NCCL DEBUG", 13, "serve.env.NCCL DEBUG", "variable name"),
