@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -16,6 +17,7 @@ from support.lab import changed_steps, lab_hosts
 pytestmark = pytest.mark.lab
 FIRST, SECOND, AMD = (address_of(index) for index in range(3))
 GRACE = "-H", f"{SECOND},{FIRST}"
+BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 FILES = "/var/lib/kimi-cluster/data/models/*/*/*/files"
 
 
@@ -184,13 +186,19 @@ def test_a_reboot_in_the_middle_of_a_download_loses_nothing(hosts):
         ThreadPoolExecutor() as pool,
     ):
         assert hub.stdout.readline() == b"up\n"
-        running = pool.submit(hosts.task, "bootstrap", env={"HF_TOKEN": "hf_hunter2"})
+        bootstrap = partial(hosts.task, "bootstrap", env={"HF_TOKEN": "hf_hunter2"})
+        running = pool.submit(bootstrap, code=None)
         servers.eventually(lambda: running.done() or hosts.shell(2, count, code=None) == "95\n")
         assert "hunter2" not in hosts.shell(
             2, "ps -e -ww -o args; journalctl; cat /run/kimi-cluster/*/*"
         )
+        old_boot = hosts.shell(2, BOOT_ID)
         hosts.shell(2, "systemctl reboot", code=None)
-        assert running.result()["ready"]
+        # The run reconnects by itself, unless it saw its job being stopped before the line went.
+        if not running.result()["ready"]:
+            assert f"{AMD}, step weights" in running.result()["error"]
+            servers.eventually(lambda: hosts.shell(2, BOOT_ID, code=None) not in ("", old_boot))
+            bootstrap()
         assert hub.communicate()[0] == b"97\n"
 
 
