@@ -6,7 +6,7 @@ if [ "$(cksum requirements.lock pyproject.toml)" != "$(cat .venv/installed 2>/de
     "$name" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo "$name" && break
   done)
   [ -n "$python" ] || { echo "Python 3.11 or newer is needed, and none is on PATH." >&2; exit 1; }
-  echo "Installing the Python packages of requirements.lock in .venv (about 1.5 GB)" >&2
+  echo "Installing the Python packages of requirements.lock in .venv (about 1 GB)" >&2
   "$python" -m venv .venv || { echo "On Debian or Ubuntu, install python3-venv." >&2; exit 1; }
   # uv installs the lock ten times faster than pip.
   sed -n '/^uv==/,/[^\\]$/p' requirements.lock > .venv/uv.lock

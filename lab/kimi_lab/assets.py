@@ -68,7 +68,7 @@ def ensure(say: Callable[[str], None] = lambda _: None) -> Assets:
     with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not assets.debian.exists():
-            say(f"Building the nodes' Debian tree in {CACHE} (once; about 600 MB)")
+            say(f"Building the nodes' Debian tree in {CACHE} (once; about 500 MB)")
             _build(assets.debian, _build_debian)
         if not assets.mirrors.exists():
             say("Building the stand-in packages, image and checkpoint")
