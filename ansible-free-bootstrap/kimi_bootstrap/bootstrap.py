@@ -160,8 +160,8 @@ class Bootstrap:
         return member.plan.total.reboot
 
     def _await_gpus(self, member: Member, report: Report) -> bool:
-        running, gpu = member.host.facts.engine, self._recipe.cluster.gpu
-        if not (running and running.active) or member.plan.changes["driver"].actions:
+        gpu = self._recipe.cluster.gpu
+        if not member.host.facts.running_engine or member.plan.changes["driver"].actions:
             imex = nvidia.start_imex() if gpu.link == "nvl" else []
             member.host.job("gpus", [*imex, AwaitGpus(gpu.vendor)], report, stoppable=True)
         return False

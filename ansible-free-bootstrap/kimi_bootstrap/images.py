@@ -28,8 +28,8 @@ class Images:
         return self._ran or pin(self.reference, self._found[self._members[0]])
 
     def is_running(self, member: Member) -> bool:
-        engine = member.host.facts.engine
-        return engine is not None and engine.active and engine.pinned_image == self._ran
+        engine = member.host.facts.running_engine
+        return engine is not None and engine.pinned_image == self._ran
 
     def pull(self, member: Member, report: Report) -> bool:
         return not self.is_running(member) and self._pull(

@@ -30,14 +30,13 @@ class Replica:
         return self.must_restart or not all(map(self._is_current, self.members))
 
     def _is_current(self, member: Member) -> bool:
-        running = member.host.facts.engine
+        running = member.host.facts.running_engine
         wanted = self.engine_of(member).fingerprint()
-        return running is not None and running.active and running.fingerprint == wanted
+        return running is not None and running.fingerprint == wanted
 
     def stop(self, member: Member, report: Report) -> bool:
         """All ranks stop before any starts, or a new rank could join an old one."""
-        running = member.host.facts.engine
-        if not (self.restarts and running and running.active):
+        if not (self.restarts and member.host.facts.running_engine):
             return False
         member.host.job("stop", [StopEngine()], report)
         return True

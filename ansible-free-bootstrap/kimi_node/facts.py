@@ -68,6 +68,10 @@ class Facts:
     staged: list[Staged] = field(default_factory=list)
     engine: Installed | None = None
 
+    @property
+    def running_engine(self) -> Installed | None:
+        return self.engine if self.engine and self.engine.active else None
+
 
 @dataclass
 class ReadFacts(Action):

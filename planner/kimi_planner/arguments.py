@@ -31,10 +31,6 @@ class Argument:
     # `--attention-config.mla_prefill_backend X` sets one key of a JSON value.
     key: str | None = None
 
-    @property
-    def negated(self) -> bool:
-        return self.flag is not None and self.spelling in self.flag.opposites
-
     def words(self) -> list[str]:
         spelling = f"{self.spelling}.{self.key}" if self.key else self.spelling
         if len(self.values) == 1 and self.values[0].startswith("-"):

@@ -15,7 +15,9 @@ class StandInMember:
     def __init__(self, digest, ran=None):
         engine = Installed("fingerprint", False, TAG, ran, []) if ran else None
         self.digest, self.pulls = digest, []
-        self.host = SimpleNamespace(facts=SimpleNamespace(engine=engine), job=self.job)
+        self.host = SimpleNamespace(
+            facts=SimpleNamespace(engine=engine, running_engine=None), job=self.job
+        )
 
     def job(self, name, actions, report, stoppable):
         self.pulls.append(actions[0].reference)
